@@ -56,7 +56,7 @@ function(dryfit_part name)
   target_link_libraries(${name} PUBLIC fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS})
 endfunction()
 
-dryfit_part(dryfit_core core report)
+dryfit_part(dryfit_core base core report)
 
 dryfit_part(dryfit_cli cli)
 target_link_libraries(dryfit_cli PRIVATE CLI11::CLI11)

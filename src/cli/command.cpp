@@ -5,7 +5,7 @@
 #include <charconv>
 #include <limits>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/error.h"
 #include "dryfit/gradient_case.h"
 #include "dryfit/units.h"

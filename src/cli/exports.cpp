@@ -4,9 +4,9 @@
 
 #include <set>
 
+#include "base/files.h"
+#include "base/text.h"
 #include "cli/output.h"
-#include "core/files.h"
-#include "core/text.h"
 
 namespace dryfit::cli {
 namespace {

@@ -1,8 +1,8 @@
 #include "dryfit/fit.h"
 
+#include "base/text.h"
 #include "cli/command.h"
 #include "cli/output.h"
-#include "core/text.h"
 #include "dryfit/registry.h"
 
 namespace dryfit::cli {

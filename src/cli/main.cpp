@@ -3,8 +3,8 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "base/text.h"
 #include "cli/command.h"
-#include "core/text.h"
 #include "dryfit/cli.h"
 #include "dryfit/error.h"
 #include "dryfit/version.h"

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/ranks.h"
-#include "core/text.h"
 #include "dryfit/gradient_case.h"
 #include "dryfit/study.h"
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "cli/command.h"
 #include "cli/output.h"
-#include "core/text.h"
 #include "dryfit/operator_report.h"
 
 namespace dryfit::cli {

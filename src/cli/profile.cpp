@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "base/json.h"
+#include "base/text.h"
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/ranks.h"
-#include "core/json.h"
-#include "core/text.h"
 #include "dryfit/registry.h"
 #include "dryfit/study.h"
 #include "dryfit/timeable.h"

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "cli/command.h"
 #include "cli/output.h"
-#include "core/text.h"
 
 namespace dryfit::cli {
 namespace {

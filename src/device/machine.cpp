@@ -6,8 +6,8 @@
 #include <atomic>
 #include <mutex>
 
-#include "core/timing/clock.h"
 #include "dryfit/error.h"
+#include "dryfit/internal/clock.h"
 #include "dryfit/units.h"
 #include "dryfit/version.h"
 

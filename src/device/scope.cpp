@@ -4,7 +4,7 @@
 
 #include <deque>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "device/machine.h"
 #include "dryfit/frontend.h"
 

@@ -2,7 +2,7 @@
 
 #include <c10/util/Exception.h>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/error.h"
 
 namespace dryfit {

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <zlib.h>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

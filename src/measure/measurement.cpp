@@ -2,10 +2,10 @@
 
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include "dryfit/internal/real_machine.h"
+#include "dryfit/internal/torch_errors.h"
 #include "measure/case_runner.h"
-#include "measure/real_machine.h"
 #include "measure/validation.h"
-#include "workload/torch_errors.h"
 
 namespace dryfit {
 

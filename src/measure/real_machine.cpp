@@ -1,4 +1,4 @@
-#include "measure/real_machine.h"
+#include "dryfit/internal/real_machine.h"
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
@@ -11,7 +11,7 @@
 #include <map>
 #include <set>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/measurement.h"
 #include "dryfit/units.h"
 #include "dryfit/version.h"

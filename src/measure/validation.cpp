@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/gradient_case.h"
 #include "dryfit/lean.h"
 #include "dryfit/units.h"

@@ -5,13 +5,13 @@
 #include <fmt/format.h>
 #include <torch/csrc/autograd/autograd.h>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "device/machine.h"
 #include "dryfit/error.h"
+#include "dryfit/internal/torch_errors.h"
 #include "dryfit/virtual_gpu.h"
 #include "operators/algebra.h"
 #include "operators/checks.h"
-#include "workload/torch_errors.h"
 
 namespace dryfit {
 namespace operators {

@@ -3,7 +3,7 @@
 #include <ATen/ATen.h>
 #include <fmt/format.h>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/error.h"
 #include "dryfit/units.h"
 #include "operators/checks.h"

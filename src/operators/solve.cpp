@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 #include <torch/csrc/autograd/custom_function.h>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/error.h"
 #include "operators/checks.h"
 #include "operators/solvers.h"

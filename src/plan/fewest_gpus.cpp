@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/error.h"
 #include "dryfit/units.h"
 #include "plan/levers.h"

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/registry.h"
 #include "dryfit/units.h"
 #include "plan/boundary.h"

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "core/choices.h"
+#include "dryfit/internal/choices.h"
 
 namespace dryfit {
 namespace {

@@ -6,7 +6,7 @@
 #include <deque>
 #include <ranges>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/units.h"
 #include "plan/boundary.h"
 #include "plan/plan_code.h"

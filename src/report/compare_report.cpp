@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/compare.h"
 #include "dryfit/units.h"
 #include "report/document.h"

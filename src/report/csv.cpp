@@ -1,6 +1,6 @@
 #include "report/csv.h"
 
-#include "core/text.h"
+#include "base/text.h"
 
 namespace dryfit {
 

@@ -6,7 +6,7 @@
 #include <cctype>
 #include <numeric>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/units.h"
 #include "report/csv.h"
 

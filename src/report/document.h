@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/json.h"
+#include "base/json.h"
 #include "dryfit/report.h"
 
 // What a result has to show, apart from how. The page, Markdown and CSV are each written once, from this.

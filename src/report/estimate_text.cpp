@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/analysis.h"
-#include "core/text.h"
+#include "base/text.h"
+#include "dryfit/internal/analysis.h"
 #include "dryfit/summary.h"
 #include "dryfit/units.h"
 #include "report/estimate_wording.h"

@@ -5,7 +5,7 @@
 #include <cctype>
 #include <cmath>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/units.h"
 #include "report/table.h"
 

@@ -1,4 +1,4 @@
-#include "core/json.h"
+#include "base/json.h"
 #include "dryfit/fit.h"
 #include "report/estimate_json.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/fit.h"
 #include "dryfit/units.h"
 #include "report/estimate_wording.h"

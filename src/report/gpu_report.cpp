@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
-#include "core/json.h"
-#include "core/text.h"
+#include "base/json.h"
+#include "base/text.h"
 #include "dryfit/gpu.h"
 #include "dryfit/units.h"
 #include "report/table.h"

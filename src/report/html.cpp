@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "embedded/charts_js.h"
 #include "embedded/page_css.h"
 #include "embedded/page_js.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <map>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/units.h"
 #include "report/document.h"
 #include "report/estimate_wording.h"

@@ -4,8 +4,8 @@
 #include <map>
 #include <numeric>
 
-#include "core/analysis.h"
-#include "core/memory_timeline.h"
+#include "dryfit/internal/analysis.h"
+#include "dryfit/internal/memory_timeline.h"
 #include "report/playback.h"
 
 namespace dryfit {

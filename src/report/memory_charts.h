@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/json.h"
+#include "base/json.h"
 #include "dryfit/summary.h"
 
 // The data of an estimate's two memory charts. Their size is bounded, whatever the Recording's.

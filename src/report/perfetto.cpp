@@ -5,10 +5,10 @@
 #include <iterator>
 #include <set>
 
-#include "core/analysis.h"
-#include "core/json.h"
-#include "core/memory_timeline.h"
-#include "core/text.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "dryfit/internal/analysis.h"
+#include "dryfit/internal/memory_timeline.h"
 #include "report/estimate_wording.h"
 #include "report/playback.h"
 #include "report/traces.h"

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "core/timing/clock.h"
+#include "dryfit/internal/clock.h"
 #include "dryfit/summary.h"
 
 namespace dryfit {

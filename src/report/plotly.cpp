@@ -8,8 +8,8 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "core/files.h"
-#include "core/text.h"
+#include "base/files.h"
+#include "base/text.h"
 #include "dryfit/report.h"
 #include "embedded/site_packages.h"
 

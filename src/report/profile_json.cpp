@@ -1,5 +1,5 @@
-#include "core/files.h"
-#include "core/json.h"
+#include "base/files.h"
+#include "base/json.h"
 #include "dryfit/profile.h"
 #include "report/saved_result.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/profile.h"
 #include "dryfit/study.h"
 #include "dryfit/units.h"

@@ -1,6 +1,6 @@
-#include "report/rank_summary.h"
+#include "dryfit/internal/rank_summary.h"
 
-#include "core/json.h"
+#include "base/json.h"
 #include "dryfit/units.h"
 #include "report/table.h"
 

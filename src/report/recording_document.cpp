@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
-#include "core/analysis.h"
-#include "core/text.h"
+#include "base/text.h"
+#include "dryfit/internal/analysis.h"
 #include "dryfit/units.h"
 #include "report/document.h"
 #include "report/estimate_wording.h"

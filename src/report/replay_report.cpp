@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/json.h"
-#include "core/text.h"
+#include "base/json.h"
+#include "base/text.h"
 #include "dryfit/replay.h"
 #include "dryfit/units.h"
 #include "report/table.h"

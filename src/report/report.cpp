@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 
-#include "core/files.h"
-#include "core/recording_file.h"
-#include "core/text.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "dryfit/internal/recording_file.h"
 #include "report/document.h"
 #include "report/saved_result.h"
 #include "report/traces.h"

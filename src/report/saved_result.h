@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "core/recording_file.h"
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/error.h"
+#include "dryfit/internal/recording_file.h"
 #include "dryfit/operator_report.h"
 #include "dryfit/profile.h"
 #include "dryfit/study.h"

@@ -4,9 +4,9 @@
 
 #include <array>
 
-#include "core/files.h"
-#include "core/json.h"
-#include "core/text.h"
+#include "base/files.h"
+#include "base/json.h"
+#include "base/text.h"
 #include "dryfit/study.h"
 #include "report/csv.h"
 #include "report/saved_result.h"

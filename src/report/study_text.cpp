@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/study.h"
 #include "dryfit/units.h"
 #include "report/estimate_wording.h"

@@ -1,9 +1,9 @@
-#include "workload/apply_case.h"
+#include "dryfit/internal/apply_case.h"
 
 #include <fmt/format.h>
 #include <fnmatch.h>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/error.h"
 #include "dryfit/separate.h"
 #include "dryfit/units.h"

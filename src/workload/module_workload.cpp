@@ -7,10 +7,10 @@
 #include <limits>
 #include <unordered_set>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/checkpoint.h"
 #include "dryfit/error.h"
-#include "workload/apply_case.h"
+#include "dryfit/internal/apply_case.h"
 
 namespace dryfit {
 namespace {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "core/choices.h"
+#include "dryfit/internal/choices.h"
 #include "dryfit/workload.h"
 
 namespace dryfit {

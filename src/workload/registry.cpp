@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/error.h"
 #include "dryfit/workload.h"
 #include "workload/builtin/builtin.h"

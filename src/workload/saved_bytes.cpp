@@ -1,7 +1,7 @@
 // LibTorch cannot list what a graph has saved. So this watches the tensors of a forward pass, makes the graph let go,
 // and counts the storages that lose a holder.
 
-#include "workload/saved_bytes.h"
+#include "dryfit/internal/saved_bytes.h"
 
 #include <ATen/record_function.h>
 #include <torch/csrc/autograd/function.h>

@@ -4,10 +4,10 @@
 
 #include <unordered_set>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/error.h"
+#include "dryfit/internal/apply_case.h"
 #include "dryfit/units.h"
-#include "workload/apply_case.h"
 
 namespace dryfit {
 namespace {

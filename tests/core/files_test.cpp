@@ -1,4 +1,4 @@
-#include "core/files.h"
+#include "base/files.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>
@@ -7,9 +7,9 @@
 #include <string>
 
 #include "../fuzz/readers.h"
-#include "core/json.h"
-#include "core/recording_file.h"
-#include "core/text.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "dryfit/internal/recording_file.h"
 
 namespace dryfit {
 namespace {

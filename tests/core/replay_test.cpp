@@ -6,8 +6,8 @@
 
 #include <random>
 
-#include "core/files.h"
-#include "core/text.h"
+#include "base/files.h"
+#include "base/text.h"
 #include "dryfit/error.h"
 #include "dryfit/units.h"
 

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "core/files.h"
+#include "base/files.h"
 #include "dryfit/allocator_settings.h"
 #include "dryfit/error.h"
 #include "dryfit/gradient_case.h"

@@ -8,8 +8,8 @@
 #include <map>
 #include <vector>
 
+#include "base/text.h"
 #include "core/allocator/sizes.h"
-#include "core/text.h"
 #include "dryfit/allocator_settings.h"
 #include "dryfit/error.h"
 

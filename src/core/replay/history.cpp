@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <functional>
 
+#include "base/files.h"
+#include "base/text.h"
 #include "core/allocator/address_space.h"
 #include "core/allocator/sizes.h"
-#include "core/files.h"
-#include "core/text.h"
 #include "dryfit/error.h"
 
 namespace dryfit::history {

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "core/replay/history.h"
 #include "core/replay/player.h"
-#include "core/text.h"
 #include "dryfit/error.h"
 
 namespace dryfit {

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "core/json.h"
+#include "base/json.h"
+#include "base/text.h"
 #include "core/replay/history.h"
-#include "core/text.h"
 #include "dryfit/error.h"
 
 namespace dryfit::history {

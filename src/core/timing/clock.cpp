@@ -1,4 +1,4 @@
-#include "core/timing/clock.h"
+#include "dryfit/internal/clock.h"
 
 #include <algorithm>
 #include <cmath>

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "core/json.h"
-#include "core/text.h"
+#include "base/json.h"
+#include "base/text.h"
 #include "embedded/time_model_json.h"
 
 namespace dryfit {

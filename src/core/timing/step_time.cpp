@@ -5,9 +5,9 @@
 #include <numeric>
 #include <span>
 
-#include "core/analysis.h"
-#include "core/timing/clock.h"
 #include "core/timing/weight_gradients.h"
+#include "dryfit/internal/analysis.h"
+#include "dryfit/internal/clock.h"
 
 namespace dryfit {
 namespace {

@@ -1,6 +1,6 @@
 #include "core/timing/weight_gradients.h"
 
-#include "core/analysis.h"
+#include "dryfit/internal/analysis.h"
 
 namespace dryfit {
 namespace {

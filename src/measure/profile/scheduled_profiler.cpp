@@ -6,11 +6,11 @@
 
 #include <cstdlib>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/error.h"
+#include "dryfit/internal/real_machine.h"
+#include "dryfit/internal/timing.h"
 #include "measure/profile/traces.h"
-#include "measure/real_machine.h"
-#include "measure/timing.h"
 
 namespace dryfit::profiling {
 namespace {

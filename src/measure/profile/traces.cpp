@@ -6,8 +6,8 @@
 
 #include <cctype>
 
-#include "core/files.h"
-#include "core/text.h"
+#include "base/files.h"
+#include "base/text.h"
 #include "dryfit/error.h"
 
 namespace dryfit::profiling {

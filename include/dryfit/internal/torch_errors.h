@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/error.h"
 
 namespace dryfit {

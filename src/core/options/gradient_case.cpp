@@ -6,7 +6,7 @@
 #include <array>
 #include <map>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/error.h"
 
 namespace dryfit {

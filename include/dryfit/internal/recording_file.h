@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/json.h"
+#include "base/json.h"
 #include "dryfit/recording.h"
 
 namespace dryfit {

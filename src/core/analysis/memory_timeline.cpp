@@ -1,8 +1,8 @@
-#include "core/memory_timeline.h"
+#include "dryfit/internal/memory_timeline.h"
 
 #include <optional>
 
-#include "core/analysis.h"
+#include "dryfit/internal/analysis.h"
 
 namespace dryfit {
 

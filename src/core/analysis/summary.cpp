@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/analysis.h"
-#include "core/text.h"
+#include "base/text.h"
+#include "dryfit/internal/analysis.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <span>
 
-#include "core/analysis.h"
-#include "core/text.h"
+#include "base/text.h"
+#include "dryfit/internal/analysis.h"
 
 namespace dryfit {
 namespace {

@@ -6,8 +6,8 @@
 #include <charconv>
 #include <map>
 
-#include "core/analysis.h"
-#include "core/text.h"
+#include "base/text.h"
+#include "dryfit/internal/analysis.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "core/analysis.h"
-#include "core/text.h"
+#include "base/text.h"
+#include "dryfit/internal/analysis.h"
 
 namespace dryfit {
 namespace {

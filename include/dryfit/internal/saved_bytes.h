@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "workload/training_step.h"
+#include "dryfit/internal/training_step.h"
 
 namespace dryfit {
 

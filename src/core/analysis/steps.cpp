@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/analysis.h"
+#include "dryfit/internal/analysis.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

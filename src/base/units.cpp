@@ -7,7 +7,7 @@
 #include <cmath>
 #include <map>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/error.h"
 
 namespace dryfit {

@@ -1,4 +1,4 @@
-#include "core/recording_file.h"
+#include "dryfit/internal/recording_file.h"
 
 #include <fmt/format.h>
 #include <zlib.h>
@@ -8,10 +8,10 @@
 #include <cstring>
 #include <map>
 
-#include "core/files.h"
-#include "core/json.h"
-#include "core/number_rows.h"
-#include "core/text.h"
+#include "base/files.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "core/recording/number_rows.h"
 #include "dryfit/error.h"
 
 namespace dryfit {

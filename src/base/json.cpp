@@ -1,11 +1,11 @@
-#include "core/json.h"
+#include "base/json.h"
 
 #include <fmt/format.h>
 
 #include <cmath>
 
-#include "core/files.h"
-#include "core/text.h"
+#include "base/files.h"
+#include "base/text.h"
 #include "dryfit/error.h"
 #include "dryfit/units.h"
 

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "core/choices.h"
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/error.h"
 #include "dryfit/gradient_case.h"
+#include "dryfit/internal/choices.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

@@ -6,7 +6,7 @@
 #include <map>
 #include <numeric>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "dryfit/error.h"
 #include "dryfit/units.h"
 
