@@ -56,12 +56,12 @@ function(dryfit_part name)
   target_link_libraries(${name} PUBLIC fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS})
 endfunction()
 
-dryfit_part(dryfit_core base core report)
+dryfit_part(dryfit_core base core report launch)
 
 dryfit_part(dryfit_cli cli)
 target_link_libraries(dryfit_cli PRIVATE CLI11::CLI11)
 
-dryfit_part(dryfit_torch device workload plan measure operators)
+dryfit_part(dryfit_torch compat device workload plan measure operators)
 target_link_libraries(dryfit_torch PUBLIC dryfit::torch_cpu)
 target_precompile_headers(dryfit_torch PRIVATE src/precompiled.h)
 

@@ -11,7 +11,8 @@ if(NOT EXISTS "${torch_package}/version.py")
   message(FATAL_ERROR "torch was not found. Install it, or set DRYFIT_TORCH_PACKAGE to its package's folder.")
 endif()
 file(STRINGS "${torch_package}/version.py" version_line REGEX "^__version__ =")
-string(REGEX MATCH "[0-9]+[.][0-9]+[.][0-9]+" DRYFIT_TORCH_VERSION "${version_line}")
+string(REGEX MATCH "[0-9]+[.]([0-9]+)[.][0-9]+" DRYFIT_TORCH_VERSION "${version_line}")
+set(DRYFIT_TORCH_MINOR ${CMAKE_MATCH_1})
 
 # Conda keeps LibTorch in the environment's own include/ and lib/.
 get_filename_component(python_prefix "${torch_package}/../../../.." ABSOLUTE)
