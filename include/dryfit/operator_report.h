@@ -66,6 +66,7 @@ struct OperatorReport {
   std::string timed_on;           ///< Empty without timing.
   std::vector<OperatorRow> rows;  ///< By size.
   std::vector<std::string> assumptions;
+  std::string torch_version;  ///< The one that memory is predicted for; empty in older files.
 
   void save(const std::filesystem::path& path, bool force = false) const;
   static OperatorReport load(const std::filesystem::path& path);

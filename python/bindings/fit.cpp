@@ -4,6 +4,27 @@
 #include "fields.h"
 
 namespace dryfit::python {
+namespace {
+
+/// A subclass of `list`, because the result for every GPU has always been one.
+py::object bind_fits(py::module_& module) {
+  using namespace py::literals;
+  const py::module_ builtins = py::module_::import("builtins");
+  const py::object type = builtins.attr("type")(
+      "Fits", py::make_tuple(builtins.attr("list")),
+      py::dict("__module__"_a = module.attr("__name__"), "__doc__"_a = "A list with a Fit for each GPU."));
+  const auto add = [&](const char* name, const auto& method) {
+    type.attr(name) = py::cpp_function(method, py::name(name), py::is_method(type));
+  };
+  for (const char* name : {"__str__", "__repr__"})
+    add(name, [](const std::vector<Fit>& self) { return to_text(self); });
+  add("to_json", [](const std::vector<Fit>& self) { return to_json(self); });
+  add("to_dict", [](const std::vector<Fit>& self) { return py::module_::import("json").attr("loads")(to_json(self)); });
+  module.attr("Fits") = type;
+  return type;
+}
+
+}  // namespace
 
 void bind_fit(py::module_& module) {
   py::enum_<FitGoal>(module, "FitGoal")
@@ -21,7 +42,14 @@ void bind_fit(py::module_& module) {
   add_reports(result);
   module.def("choose_goal", choose_goal);
   module.def("fit", py::overload_cast<const Workload&, const Options&, FitGoal>(fit), WithoutGil());
-  module.def("fit_on_every_gpu", fit_on_every_gpu, WithoutGil());
+  const py::object fits = bind_fits(module);
+  module.def("fit_on_every_gpu",
+             [fits = py::handle(fits)](const Workload& workload, const Options& options, FitGoal goal) {
+               return fits([&] {
+                 const py::gil_scoped_release released;
+                 return fit_on_every_gpu(workload, options, goal);
+               }());
+             });
 }
 
 }  // namespace dryfit::python

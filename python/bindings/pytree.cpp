@@ -1,5 +1,7 @@
 #include "dryfit/pytree.h"
 
+#include <torch/csrc/autograd/python_variable.h>
+
 #include "bindings.h"
 
 namespace dryfit::python {

@@ -26,30 +26,34 @@ void bind_comparison(py::module_& module) {
   });
 }
 
+/// Adds the formats to a class whose objects convert to a Result.
+template <typename Result>
 void add_exports(const py::handle& type) {
   for (const auto& [name, format] : {std::pair("to_html", Format::html), std::pair("_repr_html_", Format::notebook),
                                      std::pair("to_markdown", Format::markdown), std::pair("to_csv", Format::csv)}) {
-    type.attr(name) = py::cpp_function([format](const AnyResult& self) { return render(self, format); }, py::name(name),
+    type.attr(name) = py::cpp_function([format](const Result& self) { return render(self, format); }, py::name(name),
                                        py::is_method(type), WithoutGil());
   }
   type.attr("write_report") = py::cpp_function(
-      [](const AnyResult& self, const std::filesystem::path& path, const std::optional<std::string>& format,
-         bool force) { write_report(self, path, format ? std::optional(parse_format(*format)) : std::nullopt, force); },
+      [](const Result& self, const std::filesystem::path& path, const std::optional<std::string>& format, bool force) {
+        write_report(self, path, format ? std::optional(parse_format(*format)) : std::nullopt, force);
+      },
       py::name("write_report"), py::is_method(type), py::arg("path"), py::arg("format") = py::none(),
       py::arg("force") = false, WithoutGil(),
       "Writes .html, .md, .csv, .json, .txt, .trace.json (Perfetto) or .pickle (PyTorch's memory viewer).");
 }
 
 template <typename... Results>
-void add_exports_to_all(std::type_identity<std::variant<Results...>> /*results*/) {
-  (add_exports(py::type::of<Results>()), ...);
+void add_exports_to() {
+  (add_exports<Results>(py::type::of<Results>()), ...);
 }
 
 }  // namespace
 
 void bind_reports(py::module_& module) {
   bind_comparison(module);
-  add_exports_to_all(std::type_identity<AnyResult>());
+  add_exports_to<Estimate, Comparison, Study, Profile, OperatorReport, Fit, ReplayResult, CaseComparison, WhatIf>();
+  add_exports<std::vector<Fit>>(module.attr("Fits"));
   module.def("load", load, py::arg("path"), WithoutGil(),
              "Reads whatever was saved. A Recording comes back as its Estimate.");
   module.def("set_plotly_js", set_plotly_js);

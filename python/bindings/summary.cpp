@@ -1,6 +1,7 @@
 #include "dryfit/summary.h"
 
 #include "bindings.h"
+#include "dryfit/report.h"
 #include "fields.h"
 
 namespace dryfit::python {
@@ -30,6 +31,7 @@ void bind_summary(py::module_& module) {
   DRYFIT_FIELDS(estimate, def_readonly, fits, model, memory, flops, time, why_no_time, out_of_memory, warnings,
                 assumptions, recording);
   estimate.def_property_readonly("cut_short", [](const Estimate& self) { return self.recording->cut_short; });
+  estimate.def_property_readonly("verdict", verdict_of);
   estimate.def(
       "to_text", [](const Estimate& self, bool layers) { return to_text(self, layers); }, py::arg("layers") = false);
   add_reports(estimate);

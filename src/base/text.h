@@ -17,6 +17,9 @@ std::string_view first_line(std::string_view text);
 /// "torch::nn::Conv2dImpl" gives "Conv2d".
 std::string_view plain_type_name(std::string_view type);
 
+/// Whether a byte of UTF-8 is not the first of its character.
+inline bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) == 0x80; }
+
 /// Replaces control characters and invalid UTF-8 with escapes, so that a user's text cannot drive the terminal.
 std::string printable(std::string_view text);
 

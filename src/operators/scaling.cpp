@@ -13,6 +13,7 @@
 #include "dryfit/internal/real_machine.h"
 #include "dryfit/internal/torch_errors.h"
 #include "dryfit/units.h"
+#include "dryfit/version.h"
 #include "operators/analysis.h"
 #include "operators/checks.h"
 
@@ -106,6 +107,7 @@ OperatorReport analyze_operator(std::string_view name, const OperatorFactory& fa
                         options.solver,
                         find_gpu(options.gpu).name,
                         options.timing ? describe_device(timed_device) : ""};
+  report.torch_version = kTorchVersion;
   const auto assume = [&](const std::string& text) {
     if (std::ranges::count(report.assumptions, text) == 0) report.assumptions.push_back(text);
   };

@@ -9,13 +9,13 @@
 #include "base/text.h"
 #include "dryfit/internal/recording_file.h"
 #include "report/document.h"
-#include "report/saved_result.h"
-#include "report/traces.h"
+#include "report/json/saved_result.h"
+#include "report/traces/traces.h"
 
 namespace dryfit {
 namespace {
 
-const Estimate& recorded(const AnyResult& result, std::string_view what) {
+const Estimate& recorded(const Reportable& result, std::string_view what) {
   if (const auto* estimate = std::get_if<Estimate>(&result)) return *estimate;
   throw UsageError(fmt::format("Only a Recording makes {}. Save one with 'dryfit estimate' or 'dryfit run'.", what));
 }
@@ -41,6 +41,18 @@ Format format_for(const std::filesystem::path& path) {
 
 }  // namespace
 
+Reportable::Reportable(AnyResult result)
+    : Reportable(std::visit([](auto& any) { return Reportable(std::move(any)); }, result)) {}
+
+std::string to_text(const Comparison& comparison) { return to_text(document_of(comparison)); }
+std::string to_text(const CaseComparison& comparison) { return to_text(document_of(comparison)); }
+std::string to_text(const Fit& fit) { return to_text(document_of(fit)); }
+std::string to_text(const std::vector<Fit>& fits) { return to_text(document_of(fits)); }
+std::string to_text(const ReplayResult& result) { return to_text(document_of(result)); }
+std::string to_text(const Study& study) { return to_text(document_of(study)); }
+std::string to_text(const WhatIf& what_if) { return to_text(document_of(what_if)); }
+std::string to_text(const OperatorReport& report) { return to_text(document_of(report)); }
+
 AnyResult load(const std::filesystem::path& path) {
   const SavedFile file(path);
   if (file.kind() == "measure") return study_in(file);
@@ -62,7 +74,7 @@ Format parse_format(std::string_view name) {
                                join(names, ", ")));
 }
 
-std::string render(const AnyResult& result, Format format) {
+std::string render(const Reportable& result, Format format) {
   const auto document = [&] { return std::visit([](const auto& any) { return document_of(any); }, result); };
   switch (format) {
     case Format::text:
@@ -76,9 +88,7 @@ std::string render(const AnyResult& result, Format format) {
     case Format::markdown:
       return to_markdown(document());
     case Format::csv:
-      // A study has the same table as in its results folder.
-      if (const auto* study = std::get_if<Study>(&result)) return to_csv(*study);
-      return to_csv(document());
+      return to_csv(document().csv);
     case Format::perfetto:
       return to_perfetto(recorded(result, "a Perfetto trace"));
     case Format::snapshot:
@@ -87,7 +97,7 @@ std::string render(const AnyResult& result, Format format) {
   return "";
 }
 
-void write_report(const AnyResult& result, const std::filesystem::path& path, std::optional<Format> format,
+void write_report(const Reportable& result, const std::filesystem::path& path, std::optional<Format> format,
                   bool force) {
   const Format chosen = format ? *format : format_for(path);
   check_writable(path, force);

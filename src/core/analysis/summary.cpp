@@ -99,7 +99,8 @@ Estimate summarize(std::shared_ptr<const Recording> recording) {
                                     .source = recording->source_text(failure->source)};
   }
   if (memory.limit_bytes) memory.spare_bytes = *memory.limit_bytes - memory.needed_bytes;
-  estimate.fits = !estimate.out_of_memory && !recording->cut_short && memory.spare_bytes.value_or(0) >= 0;
+  estimate.fits = !estimate.out_of_memory && !recording->cut_short && !recording->allocations.empty() &&
+                  memory.spare_bytes.value_or(0) >= 0;
   memory.growth_bytes_per_step = growth_bytes_per_step(*recording);
   estimate.warnings = warnings_of(estimate, *recording);
   estimate.model = summarize_model(*recording, at_peak);

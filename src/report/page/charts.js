@@ -157,14 +157,20 @@ function tree({ chart: { nodes } }, box) {
   return plot(box, [trace], { height: 520, margin: { l: 0, r: 0, t: 28, b: 0 } });
 }
 
+// A chart's settings name columns by their keys. An empty column is not in the page, so its place is -1.
+const placesOf = (chart, columns) =>
+  Object.fromEntries(Object.entries(chart).map(([name, key]) => [name, columns.findIndex((column) => column.key === key)]));
+
 function bars({ chart, columns, rows }, box) {
-  const shown = rows.slice(0, 12);
-  const { unit } = columns[chart.values];
-  const values = shown.map((row) => row[chart.values]);
+  const place = placesOf(chart, columns).values;
+  const shown = rows.filter((row) => typeof row[place] === "number").slice(0, chart.most ?? 12);
+  if (!shown.length) return;
+  const { unit } = columns[place];
+  const values = shown.map((row) => row[place]);
   const x = axis(unit, most(values), { fixedrange: true });
   const places = shown.map((_, index) => index);
   const colorOf = (value) => theme(unit !== "byteChange" ? "accent" : value > 0 ? "bad" : "good");
-  const describe = (row) => row.map((value, index) => (value === null ? "" : plain(format[columns[index].unit](value))));
+  const describe = (row) => row.map((value, index) => plain(formatCell(value, columns[index].unit)));
   const trace = {
     type: "bar",
     orientation: "h",
@@ -183,14 +189,16 @@ function bars({ chart, columns, rows }, box) {
 }
 
 // `x` and `y` name columns; `series` and `label` may. `spread` is the column of y's error bars.
-function scatter({ chart, columns, rows }, box) {
-  const usable = rows.filter((row) => row[chart.x] !== null && row[chart.y] !== null);
+function scatter({ chart: settings, columns, rows }, box) {
+  const chart = { ...placesOf(settings, columns), log: settings.log };
+  const usable = rows.filter((row) => typeof row[chart.x] === "number" && typeof row[chart.y] === "number");
+  if (!usable.length) return;
   const [x, y] = [chart.x, chart.y].map((index) => {
     const scale = chart.log ? { type: "log", minorloglabels: "complete" } : { rangemode: "tozero" };
     return axis(columns[index].unit, most(usable.map((row) => row[index])), { title: { text: columns[index].title, standoff: 12 }, ...scale });
   });
   const describe = (row) =>
-    row.flatMap((value, index) => (value === null ? [] : `${columns[index].title}: ${plain(format[columns[index].unit](value))}`));
+    row.flatMap((value, index) => (value === null ? [] : plain(`${columns[index].title} ${formatCell(value, columns[index].unit)}`)));
   const traces = [...new Set(usable.map((row) => row[chart.series]))].map((name, number) => {
     const own = usable.filter((row) => row[chart.series] === name);
     const color = SERIES_COLORS[number % SERIES_COLORS.length];
@@ -209,7 +217,7 @@ function scatter({ chart, columns, rows }, box) {
     };
   });
   const legend = { orientation: "h", y: 1, yanchor: "bottom" };
-  return plot(box, traces, { height: 400, margin: { l: 10, r: 70, t: 30, b: 30 }, showlegend: true, legend, xaxis: x.layout, yaxis: y.layout });
+  return plot(box, traces, { height: 400, margin: { l: 10, r: 70, t: 30, b: 30 }, showlegend: "series" in chart, legend, xaxis: x.layout, yaxis: y.layout });
 }
 
 const charts = { timeline, tree, bars, scatter };

@@ -17,6 +17,10 @@ const format = {
   text: (text) => text,
   count: (count) => withDecimals[0].format(Math.round(count)),
   share: (share) => `${(100 * share).toFixed(1)}%`,
+  ratio: (ratio) => ratio.toFixed(2),
+  rate: (rate) => (rate < 100 ? threeDigits(rate) : format.count(rate)),
+  spread: (seconds) => `± ${format.seconds(seconds)}`,
+  flopRate: (flops) => `${format.flops(flops)}/s`,
   byteChange: (bytes) => (bytes > 0 ? "+" : "") + format.bytes(bytes),
   bytes(bytes) {
     const size = Math.abs(bytes);
@@ -36,6 +40,10 @@ const format = {
   },
 };
 
+// In the order of dryfit::Unit.
+const UNITS = ["text", "count", "bytes", "byteChange", "flops", "flopRate", "seconds", "spread", "share", "ratio", "rate"];
+const formatCell = (value, unit) => (typeof value === "number" ? format[unit](value) : (value ?? ""));
+
 const ROWS_AT_ONCE = 300;
 const collator = new Intl.Collator("en", { numeric: true });
 
@@ -49,7 +57,7 @@ function addTable({ columns, rows, allRows }, card, heading) {
 
   function cell(value, index) {
     const { unit } = columns[index];
-    const made = element("td", { className: unit }, value === null ? "" : value === 0 ? "–" : format[unit](value));
+    const made = element("td", { className: unit }, value === 0 ? "–" : formatCell(value, unit));
     if (["bytes", "seconds"].includes(unit) && value > 0) {
       made.style.setProperty("--filled", `${(100 * value) / largest[index]}%`);
     }
@@ -68,7 +76,7 @@ function addTable({ columns, rows, allRows }, card, heading) {
   function sortBy(index) {
     const isText = columns[index].unit === "text";
     const ascending = headers[index].ariaSort ? headers[index].ariaSort === "descending" : isText;
-    const order = isText ? (a, b) => collator.compare(a ?? "", b ?? "") : (a, b) => a - b;
+    const order = isText ? (a, b) => collator.compare(a ?? "", b ?? "") : (a, b) => (+a || 0) - (+b || 0);
     sorted = [...rows].sort((a, b) => order(a[index], b[index]) * (ascending ? 1 : -1));
     headers.forEach((header) => header.removeAttribute("aria-sort"));
     headers[index].ariaSort = ascending ? "ascending" : "descending";
@@ -84,7 +92,7 @@ function addTable({ columns, rows, allRows }, card, heading) {
     fill();
   };
   if (rows.length > 20) heading.append(filter);
-  const table = element("table", {}, element("thead", {}, element("tr", {}, ...headers)), body);
+  const table = element("table", {}, element("thead", { hidden: columns.every(({ title }) => !title) }, element("tr", {}, ...headers)), body);
   card.append(element("div", { className: "scroll" }, table), more);
   if (allRows > rows.length) {
     const note = `The page holds the largest ${format.count(rows.length)} of ${format.count(allRows)} rows.`;

@@ -9,9 +9,9 @@
 #include "base/text.h"
 #include "dryfit/internal/analysis.h"
 #include "dryfit/internal/memory_timeline.h"
-#include "report/estimate_wording.h"
-#include "report/playback.h"
-#include "report/traces.h"
+#include "report/documents/wording.h"
+#include "report/traces/playback.h"
+#include "report/traces/traces.h"
 
 namespace dryfit {
 namespace {

@@ -1,8 +1,6 @@
 #include "dryfit/internal/rank_summary.h"
 
-#include "base/json.h"
-#include "dryfit/units.h"
-#include "report/table.h"
+#include "report/document.h"
 
 namespace dryfit {
 namespace {
@@ -36,13 +34,15 @@ std::string pack(const std::vector<RankFigures>& figures) {
 }
 
 std::string ranks_text(const std::vector<std::string>& messages) {
-  Table table("lrrrr");
-  table.add({"", "slowest rank", "its step", "largest rank", "its peak"});
+  Sheet sheet{{{"name"},
+               {"slowest_rank", "slowest rank", Unit::count},
+               {"seconds", "its step", Unit::seconds},
+               {"largest_rank", "largest rank", Unit::count},
+               {"peak_bytes", "its peak", Unit::bytes}}};
   for (const Json& row : summarize_ranks(messages)) {
-    table.add({row["name"].get<std::string>(), row["slowest_rank"].dump(), format_seconds(row["seconds"].get<double>()),
-               row["largest_rank"].dump(), format_bytes(row["peak_bytes"].get<std::int64_t>())});
+    sheet.rows.push_back({row["name"], row["slowest_rank"], row["seconds"], row["largest_rank"], row["peak_bytes"]});
   }
-  return table.text("  ");
+  return to_text(Document{.sections = {{.sheet = std::move(sheet)}}});
 }
 
 std::string with_ranks_json(const std::string& report, const std::vector<std::string>& messages) {

@@ -1,4 +1,4 @@
-#include "report/memory_charts.h"
+#include "report/documents/memory_charts.h"
 
 #include <algorithm>
 #include <map>
@@ -6,7 +6,7 @@
 
 #include "dryfit/internal/analysis.h"
 #include "dryfit/internal/memory_timeline.h"
-#include "report/playback.h"
+#include "report/traces/playback.h"
 
 namespace dryfit {
 namespace {

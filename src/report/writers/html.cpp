@@ -8,7 +8,7 @@
 #include "embedded/page_js.h"
 #include "embedded/tables_js.h"
 #include "report/document.h"
-#include "report/plotly.h"
+#include "report/writers/plotly.h"
 
 namespace dryfit {
 namespace {
@@ -44,19 +44,25 @@ std::string html_text(std::string_view text) {
 }
 
 Json section_json(const Section& section) {
-  constexpr std::array kUnitNames = {"text", "count", "bytes", "byteChange", "flops", "seconds", "share"};
+  const Sheet sheet = section.sheet.cut_to(kMostPageRows).filled_columns();
   Json columns = Json::array();
-  for (const Column& column : section.sheet.columns) {
-    columns.push_back({{"title", column.title}, {"unit", kUnitNames.at(static_cast<std::size_t>(column.unit))}});
+  for (const Column& column : sheet.columns) {
+    columns.push_back({{"key", column.key}, {"title", column.title}, {"unit", column.unit}});
   }
+  Json items = Json::array();
+  for (const Item& item : section.items) items.push_back({item.text, item.details, join(item.code, "\n")});
   return {{"id", section.id},
           {"title", section.title},
-          {"note", section.note},
+          {"lead", section.lead},
+          {"hint", section.hint},
+          {"remarks", section.remarks},
+          {"items", std::move(items)},
+          {"firstNumber", section.first_number},
           {"half", section.half_width},
           {"withTable", section.with_table},
           {"columns", std::move(columns)},
           {"allRows", section.sheet.rows.size()},
-          {"rows", section.sheet.cut_to(kMostPageRows).rows},
+          {"rows", sheet.rows},
           {"chart", section.chart}};
 }
 
@@ -65,18 +71,11 @@ Json page_json(const Document& document) {
   Json figures = Json::array();
   for (const Figure& figure : document.figures) figures.push_back({figure.label, figure.value, figure.detail});
   Json sections = Json::array();
-  for (const Section& section : document.sections) {
-    if (!section.sheet.rows.empty() || section.sheet.columns.empty()) sections.push_back(section_json(section));
-  }
-  return {{"title", document.title},
-          {"subtitle", document.subtitle},
-          {"tone", kToneNames.at(static_cast<std::size_t>(document.tone))},
-          {"verdict", document.verdict},
-          {"figures", std::move(figures)},
-          {"notesTitle", document.notes_title},
-          {"notes", document.notes},
-          {"footer", document.footer},
-          {"sections", std::move(sections)}};
+  for (const Section* section : document.sections_for(Shown::page)) sections.push_back(section_json(*section));
+  return {{"title", document.title},     {"subtitle", document.subtitle},
+          {"details", document.details}, {"tone", kToneNames.at(static_cast<std::size_t>(document.tone))},
+          {"verdict", document.verdict}, {"figures", std::move(figures)},
+          {"footer", document.footer},   {"sections", std::move(sections)}};
 }
 
 }  // namespace

@@ -1,9 +1,13 @@
+#include "dryfit/profile.h"
 #include "base/files.h"
 #include "base/json.h"
-#include "dryfit/profile.h"
-#include "report/saved_result.h"
+#include "report/json/saved_result.h"
 
 namespace dryfit {
+
+DRYFIT_JSON_FIELDS(Schedule, wait, warmup, active, repeat)
+DRYFIT_JSON_FIELDS(PhaseSeconds, forward, backward, optimizer, other)
+
 namespace {
 
 Json profiled_json(const std::vector<ProfiledOperation>& rows) {
@@ -51,13 +55,11 @@ Profile profile_from_json(const Json& object) {
                   .with_stack = object.at("with_stack"),
                   .with_modules = object.at("with_modules"),
                   .total_steps = object.at("total_steps")};
-  if (const Json& counts = object.at("schedule"); !counts.is_null()) {
-    profile.schedule = Schedule{counts.at("wait"), counts.at("warmup"), counts.at("active"), counts.at("repeat")};
-  }
+  profile.schedule = optional_at<Schedule>(object, "schedule");
   static_cast<void>(object.at("step_seconds").at(0));  // Every profile has one.
   object.at("recorded_steps").get_to(profile.recorded_steps);
   object.at("step_seconds").get_to(profile.step_seconds);
-  if (const Json& peak = object.at("peak_bytes"); !peak.is_null()) profile.peak_bytes = peak.get<std::int64_t>();
+  profile.peak_bytes = optional_at<std::int64_t>(object, "peak_bytes");
   for (const Json& row : object.at("entries")) profile.entries.push_back(profiled_from_json(row));
   object.at("group_by").get_to(profile.group_by);
   object.at("traces").get_to(profile.traces);
@@ -69,8 +71,6 @@ Profile profile_from_json(const Json& object) {
 
 std::string to_json(const Profile& profile, std::string_view group_by) {
   if (group_by.empty()) group_by = profile.group_by;
-  const PhaseSeconds phases = profile.phase_seconds();
-  const auto& counts = profile.schedule;
   return dump_json({{"format", "dryfit-profile"},
                     {"version", 1},
                     {"schema", kJsonSchema},
@@ -80,19 +80,11 @@ std::string to_json(const Profile& profile, std::string_view group_by) {
                     {"record_shapes", profile.record_shapes},
                     {"with_stack", profile.with_stack},
                     {"with_modules", profile.with_modules},
-                    {"schedule", counts ? Json{{"wait", counts->wait},
-                                               {"warmup", counts->warmup},
-                                               {"active", counts->active},
-                                               {"repeat", counts->repeat}}
-                                        : Json()},
+                    {"schedule", json_or_null(profile.schedule)},
                     {"total_steps", profile.total_steps},
                     {"recorded_steps", profile.recorded_steps},
                     {"step_seconds", profile.step_seconds},
-                    {"phase_seconds",
-                     {{"forward", phases.forward},
-                      {"backward", phases.backward},
-                      {"optimizer", phases.optimizer},
-                      {"other", phases.other}}},
+                    {"phase_seconds", profile.phase_seconds()},
                     {"peak_bytes", json_or_null(profile.peak_bytes)},
                     {"group_by", group_by},
                     {"operations", profiled_json(profile.operations(group_by))},

@@ -1,13 +1,11 @@
-#include "report/estimate_wording.h"
+#include "report/documents/wording.h"
 
 #include <fmt/format.h>
 
 #include <cctype>
-#include <cmath>
 
 #include "base/text.h"
 #include "dryfit/units.h"
-#include "report/table.h"
 
 namespace dryfit {
 namespace {
@@ -43,6 +41,7 @@ std::vector<std::string> answer(const Estimate& estimate) {
   }
   if (recording.cut_short)
     return {fmt::format("NO VERDICT: the script failed or was interrupted. Until then it needed {}.", need)};
+  if (recording.allocations.empty() && !estimate.out_of_memory) return {"NO VERDICT: nothing was put on the GPU."};
   if (!memory.limit_bytes || !memory.spare_bytes) return {fmt::format("NEEDS {}. No memory limit was set.", need)};
   const std::int64_t spare = *memory.spare_bytes;
   std::vector<std::string> sentences = {fmt::format("{}: it needs {} of {}.",
@@ -63,27 +62,45 @@ std::vector<std::string> answer(const Estimate& estimate) {
 
 }  // namespace
 
-std::string settings_text(const Settings& settings) {
+std::string_view verdict_of(const Estimate& estimate) {
+  if (estimate.out_of_memory) return "does-not-fit";
+  const Recording& recording = *estimate.recording;
+  if (recording.cut_short || recording.allocations.empty() || !estimate.memory.limit_bytes) return "none";
+  if (!estimate.fits) return "does-not-fit";
+  return estimate.warnings.empty() ? "fits" : "unsure";
+}
+
+std::string settings_text(const Settings& settings, std::string_view without) {
   std::vector<std::string> parts;
-  parts.reserve(settings.size());
-  for (const auto& [name, value] : settings) parts.push_back(value.empty() ? name : fmt::format("{} {}", name, value));
+  for (const auto& [name, value] : settings) {
+    if (name != without) parts.push_back(value.empty() ? name : fmt::format("{} {}", name, value));
+  }
   return join(parts, ", ");
 }
 
-bool is_idle(const Layer& layer) {
-  return layer.calls == 0 && layer.parameters == 0 && layer.at_peak_bytes == 0 &&
-         layer.forward_flops + layer.backward_flops + layer.seconds == 0;
+std::string provenance(const Recording& recording) {
+  return fmt::format("Predicted for torch {} on a virtual GPU, by dryfit {}.", recording.torch_version,
+                     recording.dryfit_version);
 }
 
-std::string provenance(const Recording& recording) {
-  return fmt::format("Predicted on a virtual GPU by dryfit {} with torch {}.", recording.dryfit_version,
-                     recording.torch_version);
+std::string title_of(const Recording& recording) {
+  const Gpu& gpu = recording.gpu;
+  return fmt::format("{} on {}{}", recording.title, gpu.name, gpu.product == gpu.name ? "" : " (" + gpu.product + ")");
 }
 
 std::string heading(const Recording& recording) {
-  return fmt::format("{} on {}{}{}{}", recording.title, recording.gpu.name,
-                     recording.gpu.product == recording.gpu.name ? "" : " (" + recording.gpu.product + ")",
-                     recording.settings.empty() ? "" : ": ", settings_text(recording.settings));
+  return title_of(recording) + (recording.settings.empty() ? "" : ": ") + settings_text(recording.settings);
+}
+
+Document outline_of(const Estimate& estimate) {
+  const Recording& recording = *estimate.recording;
+  Document document{.title = title_of(recording),
+                    .subtitle = settings_text(recording.settings),
+                    .verdict = verdict(estimate),
+                    .footer = provenance(recording)};
+  if (!estimate.fits) document.tone = Document::Tone::bad;
+  if (verdict_of(estimate) == "fits") document.tone = Document::Tone::good;
+  return document;
 }
 
 std::vector<std::string> verdict(const Estimate& estimate) {
@@ -95,10 +112,6 @@ std::vector<std::string> verdict(const Estimate& estimate) {
 std::string peak_timing(const Estimate& estimate) {
   if (estimate.memory.peak_allocated_bytes == 0) return "Nothing was put on the GPU.";
   return fmt::format("It falls {}.", describe(estimate.memory.peak));
-}
-
-std::string format_rate(double rate) {
-  return rate < 100 ? fmt::format("{:.3g}", rate) : format_count(std::llround(rate));
 }
 
 std::string time_sentences(const Estimate& estimate) {

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <array>
+
 #include "base/text.h"
 #include "dryfit/error.h"
 #include "dryfit/internal/recording_file.h"
@@ -11,9 +13,24 @@
 
 namespace dryfit {
 
+/// A what-if's three shares, by their names in JSON and CSV.
+struct ShareField {
+  const char* name;
+  const char* unit;
+  std::optional<WeightShare> WhatIf::* field;
+};
+inline constexpr std::array<ShareField, 3> kShareFields = {{{"time", "seconds", &WhatIf::time},
+                                                            {"memory", "bytes", &WhatIf::memory},
+                                                            {"stock_memory", "bytes", &WhatIf::stock_memory}}};
+
 Study study_in(const SavedFile& file);
 Profile profile_in(const SavedFile& file);
 OperatorReport operator_report_in(const SavedFile& file);
+
+template <typename Value>
+std::optional<Value> optional_at(const Json& object, const char* key) {
+  return object.at(key).is_null() ? std::nullopt : std::optional(object.at(key).get<Value>());
+}
 
 /// Reads a "dryfit-KIND" file with `convert`, and refuses one that is foreign, newer or damaged.
 template <typename Convert>

@@ -1,6 +1,6 @@
 // The charting library is found when a page is made, so building dryfit does not need it.
 
-#include "report/plotly.h"
+#include "report/writers/plotly.h"
 
 #include <dlfcn.h>
 

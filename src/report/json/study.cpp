@@ -1,17 +1,16 @@
-// A Study as JSON, which is also its file, and as CSV.
-
-#include <fmt/format.h>
+// A Study as JSON, which is also its file.
 
 #include <array>
 
 #include "base/files.h"
 #include "base/json.h"
-#include "base/text.h"
 #include "dryfit/study.h"
-#include "report/csv.h"
-#include "report/saved_result.h"
+#include "report/json/saved_result.h"
 
 namespace dryfit {
+
+DRYFIT_JSON_FIELDS(Saving, factor, cost, speedup)
+
 namespace {
 
 constexpr std::string_view kStudyFormat = "dryfit-measure";
@@ -21,15 +20,6 @@ constexpr std::array<std::pair<const char*, std::int64_t MeasuredMemory::*>, 4> 
      {"after_forward_bytes", &MeasuredMemory::after_forward_bytes},
      {"peak_bytes", &MeasuredMemory::peak_bytes},
      {"saved_for_backward_bytes", &MeasuredMemory::saved_for_backward_bytes}}};
-
-struct ShareField {
-  const char* name;
-  const char* unit;
-  std::optional<WeightShare> WhatIf::* field;
-};
-constexpr std::array<ShareField, 3> kShareFields = {{{"time", "seconds", &WhatIf::time},
-                                                     {"memory", "bytes", &WhatIf::memory},
-                                                     {"stock_memory", "bytes", &WhatIf::stock_memory}}};
 
 Json measured_json(const Study& study, const MeasuredCase& row) {
   Json object = {{"model", row.model}, {"case", row.gradient_case}, {"seconds", nullptr}};
@@ -52,17 +42,13 @@ Json measured_json(const Study& study, const MeasuredCase& row) {
 }
 
 Json share_json(const WeightShare& share, const char* unit) {
-  Json savings = Json::array();
-  for (const Saving& saving : share.savings) {
-    savings.push_back({{"factor", saving.factor}, {"cost", saving.cost}, {"speedup", saving.speedup}});
-  }
   return {{"share", share.share},
           {"uncertainty", json_or_null(share.uncertainty)},
           {unit,
            {{"all", json_count(share.all)},
             {"with_input", json_count(share.with_input)},
             {"without_weights", json_count(share.without_weights)}}},
-          {"savings", savings}};
+          {"savings", share.savings}};
 }
 
 Json what_if_json(const WhatIf& what_if) {
@@ -74,11 +60,6 @@ Json what_if_json(const WhatIf& what_if) {
   object["skipped"] = json_or_null(what_if.skipped);
   object["tied"] = what_if.tied;
   return object;
-}
-
-template <typename Value>
-std::optional<Value> optional_at(const Json& object, const char* key) {
-  return object.at(key).is_null() ? std::nullopt : std::optional(object.at(key).get<Value>());
 }
 
 Study::Facts read_facts(const Json& object) {
@@ -170,44 +151,5 @@ void Study::save(const std::filesystem::path& path, bool force) const {
 
 Study study_in(const SavedFile& file) { return load_saved(file, "measure", Study::kFormatVersion, read_study); }
 Study Study::load(const std::filesystem::path& path) { return study_in(SavedFile(path)); }
-
-std::string to_csv(const Study& study) {
-  std::vector<std::string> header = {"model", "case", "min_seconds", "median_seconds", "std_seconds", "repeats"};
-  for (const auto& [name, field] : kMeasuredBytes) header.emplace_back(name);
-  header.insert(header.end(), {"time_to_all", "forward_peak_to_all", "trainable_parameters", "skipped"});
-  std::string text = csv_line(header);
-  for (const MeasuredCase& row : study.rows) {
-    std::vector<std::string> cells = {csv_text(row.model), csv_text(row.gradient_case)};
-    const auto add = [&](const auto&... numbers) { (cells.push_back(fmt::to_string(numbers)), ...); };
-    if (row.memory) {
-      add(row.seconds.min(), row.seconds.median(), row.seconds.deviation(), row.seconds.samples.size());
-      for (const auto& [name, field] : kMeasuredBytes) add((*row.memory).*field);
-      if (const auto ratios = study.ratios_to_all(row)) add(ratios->first, ratios->second);
-      cells.resize(header.size() - 2);
-      add(row.trainable_parameters);
-    }
-    cells.resize(header.size() - 1);
-    cells.push_back(csv_text(row.skipped.value_or("")));
-    text += csv_line(cells);
-  }
-  return text;
-}
-
-std::string to_csv(const std::vector<WhatIf>& what_ifs) {
-  std::string text = csv_line({"model", "weights", "quantity", "unit", "all", "with_input", "without_weights", "share",
-                               "uncertainty", "factor", "cost"});
-  for (const WhatIf& what_if : what_ifs) {
-    for (const auto& [name, unit, field] : kShareFields) {
-      const auto& share = what_if.*field;
-      if (!share) continue;
-      for (const Saving& saving : share->savings) {
-        text += fmt::format("{},{},{},{},{},{},{},{},{},{},{}\n", csv_text(what_if.model), csv_text(what_if.weights),
-                            name, unit, share->all, share->with_input, share->without_weights, share->share,
-                            share->uncertainty ? fmt::to_string(*share->uncertainty) : "", saving.factor, saving.cost);
-      }
-    }
-  }
-  return text;
-}
 
 }  // namespace dryfit

@@ -9,8 +9,8 @@
 #include "dryfit/caching_allocator.h"
 #include "dryfit/error.h"
 #include "dryfit/internal/analysis.h"
-#include "report/pickle_writer.h"
-#include "report/traces.h"
+#include "report/traces/pickle_writer.h"
+#include "report/traces/traces.h"
 
 namespace dryfit {
 namespace {
