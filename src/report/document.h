@@ -95,7 +95,7 @@ struct Document {
 
   std::string title;
   std::string subtitle;
-  std::vector<std::string> details;  ///< More lines of the heading.
+  std::vector<std::string> details;  ///< More lines of the heading. The first word of each is its label.
   Tone tone = Tone::neutral;
   std::vector<std::string> verdict;
   std::vector<Figure> figures;

@@ -84,3 +84,11 @@ def test_a_study_has_a_point_per_case(show):
     study = dryfit.load(ROOT / "tests" / "fixtures" / "measure-v1.json")
     labels = show(study.to_html()).locator("#cases .textpoint").all_text_contents()
     assert [label.strip() for label in labels] == [row.case for row in study.rows if not row.skipped] != []
+
+
+def test_cases_and_plans(show):
+    page = show(dryfit.estimate_cases("builtin:small-cnn", cases="all,input,norm").to_html())
+    assert [label.strip() for label in page.locator("#cases .textpoint").all_text_contents()] == ["all", "input"]
+    assert page.locator("#cases tbody tr:last-child td").all_inner_texts()[:2] == ["norm", "skipped"]
+    fit = dryfit.fit("builtin:small-cnn", batch=2**14, memory="1GiB", gpu="t4")
+    assert fit.plans[0].code.splitlines()[-1] in show(fit.to_html()).inner_text("ol pre")

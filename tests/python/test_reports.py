@@ -85,6 +85,68 @@ def test_report_gives_back_what_the_command_printed(cli, words, tmp_path):
     assert len({len(row) for row in csv.reader((tmp_path / "a.csv").read_text().splitlines())}) == 1
 
 
+@pytest.fixture(scope="module")
+def plans():
+    return dryfit.fit(
+        lambda batch: (nn.Sequential(nn.Linear(64, 2**16), nn.ReLU()), torch.randn(batch, 64)),
+        batch=2048,
+        memory="1GiB",
+        gpu="t4",
+    )
+
+
+def rows_of(result):
+    return list(csv.DictReader(io.StringIO(result.to_csv())))
+
+
+def test_plans_keep_their_code_in_every_format(plans):
+    every = [*plans.plans, *plans.training_changes]
+    assert [int(row["peak_allocated_bytes"]) for row in rows_of(plans)][: len(every) + 1] == [
+        run.memory.peak_allocated_bytes for run in (plans.estimate, *(plan.estimate for plan in every))
+    ]
+    blocks = [token.content for token in MarkdownIt().parse(plans.to_markdown()) if token.type == "code_block"]
+    for plan, block in zip(every, blocks, strict=False):
+        assert all(line in block and line in str(plans) for line in plan.code.splitlines())
+    assert len(blocks) >= len(every) > 0
+
+
+def test_the_fits_on_every_gpu_are_a_list_with_reports():
+    fits = dryfit.fit(lambda batch: (nn.Linear(8, 8), torch.randn(batch, 8)), batch=2, gpu="all")
+    assert isinstance(fits, list) and [row["gpu"] for row in rows_of(fits)] == [fit.gpu for fit in fits]
+    assert len(Page(fits.to_html()).sections["gpus"]["rows"]) == len(fits.to_dict()["gpus"]) == len(fits)
+
+
+def test_a_skipped_case_has_no_figure_in_the_csv():
+    cases = dryfit.estimate_cases(stack(8, 4), cases="all,norm")
+    assert [(row["case"], row["trainable_parameters"]) for row in rows_of(cases)] == [("all", "32"), ("norm", "")]
+    assert "norm is skipped" in cases.to_markdown()
+
+
+def test_a_replay_has_a_row_for_each_setting(resnet, tmp_path):
+    resnet.write_report("a.pickle")
+    result = dryfit.replay("a.pickle")
+    result.write_report("a.md")
+    runs = [result.to_dict(), *result.to_dict()["alternatives"]]
+    assert [int(row["peak_reserved_bytes"]) for row in rows_of(result)] == [run["peak_reserved_bytes"] for run in runs]
+    assert "expandable_segments:True" in (tmp_path / "a.md").read_text()
+
+
+def test_a_prediction_names_its_torch(resnet, plans):
+    operator = dryfit.analyze_operator("diagonal", 8, timing=False)
+    for result in (resnet, plans, operator, dryfit.compare(resnet, resnet)):
+        assert all(f"torch {torch.__version__.split('+')[0]}" in text for text in (str(result), result.to_markdown()))
+
+
+def test_the_verdict(resnet, plans):
+    with dryfit.virtual_gpu() as gpu:
+        torch.zeros(8)
+    idle = gpu.estimate()
+    assert not idle.fits and "NO VERDICT: nothing was put on the GPU" in str(idle)
+    assert Page(idle.to_html()).sections["memory"]["chart"] is None
+    results = (resnet, plans.estimate, idle, dryfit.estimate(stack(8, 8), memory="unlimited"))
+    assert [result.to_dict()["verdict"] for result in results] == ["fits", "does-not-fit", "none", "none"]
+
+
 def test_the_first_format_still_opens():
     """It holds two SGD steps of Linear(4, 8), ReLU and Linear(8, 2) on a batch of 3."""
     result = dryfit.load(FIXTURES / "recording-v1.json")

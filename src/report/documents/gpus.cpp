@@ -24,7 +24,7 @@ std::string to_text(const std::vector<Gpu>& table, bool with_sources) {
   for (const char* title : {"arch", "SMs", "GB/s", "fp32", "tf32", "fp16", "watts"}) {
     figures.sheet.columns.push_back({title, title, Unit::count});
   }
-  Section sources{.title = "Sources"};
+  Document document;
   for (const Gpu& gpu : table) {
     figures.sheet.rows.push_back(
         {gpu.name, gpu.product, gpu.memory_bytes, gpu.context_bytes,
@@ -32,10 +32,11 @@ std::string to_text(const std::vector<Gpu>& table, bool with_sources) {
          fmt::format("{:.0f}", gpu.memory_bandwidth_bytes_per_second / 1e9), teraflops(gpu, "fp32"),
          teraflops(gpu, "tf32"), teraflops(gpu, "fp16"), fmt::format("{:.0f}", gpu.power_limit_watts)});
     if (!with_sources) continue;
-    Item& item = sources.items.emplace_back(Item{gpu.name});
-    for (const auto& [figure, source] : gpu.sources) item.details.push_back(fmt::format("{}: {}", figure, source));
+    Section& sources = document.sections.emplace_back(Section{.title = "Sources for " + gpu.name});
+    for (const auto& [figure, source] : gpu.sources) sources.items.push_back({fmt::format("{}: {}", figure, source)});
   }
-  return to_text(Document{.sections = {figures, sources}});
+  document.sections.insert(document.sections.begin(), figures);
+  return to_text(document);
 }
 
 std::string to_json(const std::vector<Gpu>& table) {

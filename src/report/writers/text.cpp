@@ -103,7 +103,10 @@ std::string section_text(const Section& section) {
 std::string to_text(const Document& document) {
   std::vector<std::string> parts = {
       wrap("", document.title + (document.subtitle.empty() ? "" : ": ") + document.subtitle)};
-  for (const std::string& detail : document.details) parts.back() += wrap("", detail);
+  for (const std::string& detail : document.details) {
+    const std::size_t second_word = detail.find_first_not_of(' ', detail.find(' '));
+    parts.back() += wrap(detail.substr(0, second_word), detail.substr(second_word));
+  }
   parts.emplace_back();
   for (const std::string& sentence : document.verdict) parts.back() += wrap("", sentence);
   for (const Section* section : document.sections_for(Shown::terminal)) parts.push_back(section_text(*section));
