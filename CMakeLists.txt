@@ -26,7 +26,11 @@ if(DRYFIT_BUILD_PYTHON)
 else()
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 endif()
-include(cmake/Torch.cmake)
+# DRYFIT_TORCH_PACKAGE is the folder of the torch package to build for. A wheel may have several.
+if(NOT DRYFIT_TORCH_PACKAGE)
+  execute_process(COMMAND "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/scripts/torches.py" folders
+    OUTPUT_VARIABLE DRYFIT_TORCH_PACKAGE OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Embed.cmake)
 
@@ -39,43 +43,59 @@ foreach(part IN ITEMS page.css page.js charts.js tables.js)
   dryfit_embed(${name} "${PROJECT_SOURCE_DIR}/src/report/page/${part}")
 endforeach()
 dryfit_embed_text(site_packages "${Python_SITELIB}")
+dryfit_embed_text(version "${PROJECT_VERSION}")
 configure_file(cmake/version.h.in generated/dryfit/version.h)
 
 # An object library of all the sources under some folders of src/.
 function(dryfit_part name)
-  list(TRANSFORM ARGN REPLACE ".+" "src/\\0/*.cpp" OUTPUT_VARIABLE patterns)
+  list(TRANSFORM ARGN REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0/*.cpp" OUTPUT_VARIABLE patterns)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
   add_library(${name} OBJECT ${sources})
   set_target_properties(${name} PROPERTIES UNITY_BUILD_MODE GROUP)
   foreach(source IN LISTS sources)
-    cmake_path(GET source PARENT_PATH folder)
-    cmake_path(GET folder FILENAME group)
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY "${PROJECT_SOURCE_DIR}/src" OUTPUT_VARIABLE path)
+    string(REGEX MATCH "^(device/rules|[^/]+)" group "${path}") # The rules are a unit of their own, for a second core.
+    string(MAKE_C_IDENTIFIER "${group}" group)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()
-  target_include_directories(${name} PUBLIC include src "${PROJECT_BINARY_DIR}/generated")
-  target_link_libraries(${name} PUBLIC fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS})
+  target_include_directories(${name} PUBLIC
+    "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src" "${PROJECT_BINARY_DIR}/generated")
+  target_link_libraries(${name} PUBLIC ${fmt_target} nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS})
 endfunction()
 
-dryfit_part(dryfit_core base core report launch)
+# The build folder holds the libraries as a wheel does. The launcher puts site/ on Python's path.
+set(library_folder "${PROJECT_BINARY_DIR}/site/dryfit/lib")
 
+# libdryfit_core.so is all that needs no torch. It is built once, for every version.
+dryfit_part(dryfit_core base core report launch)
 dryfit_part(dryfit_cli cli)
 target_link_libraries(dryfit_cli PRIVATE CLI11::CLI11)
-
-dryfit_part(dryfit_torch compat device workload plan measure operators)
-target_link_libraries(dryfit_torch PUBLIC dryfit::torch_cpu)
-target_precompile_headers(dryfit_torch PRIVATE src/precompiled.h)
-
-add_library(dryfit SHARED)
-add_library(dryfit::dryfit ALIAS dryfit)
-target_link_libraries(dryfit PUBLIC dryfit::torch_cpu PRIVATE dryfit_core dryfit_cli dryfit_torch)
-target_include_directories(dryfit PUBLIC
-  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/generated>")
-target_compile_features(dryfit PUBLIC cxx_std_20)
-
+add_library(dryfit_shared_core SHARED)
+target_link_libraries(dryfit_shared_core PRIVATE dryfit_core dryfit_cli)
+target_link_options(dryfit_shared_core PRIVATE $<$<NOT:$<CONFIG:Sanitize>>:LINKER:--no-undefined>)
+set_target_properties(dryfit_shared_core PROPERTIES
+  OUTPUT_NAME dryfit_core EXPORT_NAME core LIBRARY_OUTPUT_DIRECTORY "${library_folder}")
 include(cmake/Install.cmake)
-if(DRYFIT_BUILD_PYTHON)
-  add_subdirectory(python)
+
+# `run` preloads this into the user's programs, so it depends on nothing but the C library.
+file(GLOB sources CONFIGURE_DEPENDS src/preload/*.cpp)
+if(sources)
+  add_library(dryfit_preload MODULE ${sources})
+  target_include_directories(dryfit_preload PRIVATE src)
+  target_compile_options(dryfit_preload PRIVATE -O2 -fno-exceptions -fno-rtti -fno-sanitize=all -U_FORTIFY_SOURCE)
+  target_link_options(dryfit_preload PRIVATE -fno-sanitize=all -static-libstdc++ -static-libgcc)
+  target_link_libraries(dryfit_preload PRIVATE ${CMAKE_DL_LIBS})
+  set_target_properties(dryfit_preload PROPERTIES
+    UNITY_BUILD OFF CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY "${library_folder}")
+  add_dependencies(dryfit_shared_core dryfit_preload)
+  install(TARGETS dryfit_preload LIBRARY DESTINATION lib)
 endif()
+
+foreach(torch_package IN LISTS DRYFIT_TORCH_PACKAGE)
+  list(FIND DRYFIT_TORCH_PACKAGE "${torch_package}" position)
+  add_subdirectory(src torch${position})
+endforeach()
+
 if(DRYFIT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests EXCLUDE_FROM_ALL)

@@ -6,6 +6,6 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
-  - pytorch-cpu=2.13
+  - pytorch-cpu
   - torchvision
   - pip

@@ -19,10 +19,17 @@ if(DRYFIT_BUILD_TESTS)
   dryfit_dependency(GTest 1.11 google/googletest v1.15.2)
 endif()
 
+# A wheel must run where no fmt is installed. Elsewhere the compiled library makes the build quicker.
+set(fmt_target fmt::fmt)
+if(SKBUILD)
+  set(fmt_target fmt::fmt-header-only)
+endif()
+
 # torch ships another fmt's headers. A folder that holds only ours goes before them, so that every file compiles
 # against the fmt that is linked.
 get_target_property(fmt_folders fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
-find_path(fmt_folder fmt/format.h PATHS ${fmt_folders} "${CMAKE_BINARY_DIR}/_deps/fmt-src/include"
+FetchContent_GetProperties(fmt)
+find_path(fmt_folder fmt/format.h PATHS ${fmt_folders} "${fmt_SOURCE_DIR}/include"
   NO_DEFAULT_PATH NO_CACHE REQUIRED)
 file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/fmt_only")
 file(CREATE_LINK "${fmt_folder}/fmt" "${PROJECT_BINARY_DIR}/fmt_only/fmt" SYMBOLIC)

@@ -1,21 +1,16 @@
-# The library, its headers and its CMake package: under a prefix, or inside the wheel's dryfit/.
+# What all torch versions share: the core, the headers and the CMake package. They go under a prefix, or inside the
+# wheel's dryfit/. src/CMakeLists.txt installs the rest.
 
 include(CMakePackageConfigHelpers)
-if(SKBUILD)
-  # The second is for conda, which keeps LibTorch in the environment's lib/.
-  set_target_properties(dryfit PROPERTIES INSTALL_RPATH "$ORIGIN/../../torch/lib;$ORIGIN/../../../..")
-else()
-  set_target_properties(dryfit PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  get_target_property(torch_library dryfit::torch_cpu IMPORTED_LOCATION)
-  cmake_path(GET torch_library PARENT_PATH torch_folder)
-  set_target_properties(dryfit PROPERTIES INSTALL_RPATH "${torch_folder}")
+if(NOT SKBUILD)
+  set_target_properties(dryfit_shared_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 endif()
 
-install(TARGETS dryfit EXPORT dryfitTargets LIBRARY DESTINATION lib INCLUDES DESTINATION include)
-install(DIRECTORY include/dryfit "${PROJECT_BINARY_DIR}/generated/dryfit" DESTINATION include)
-install(EXPORT dryfitTargets NAMESPACE dryfit:: DESTINATION lib/cmake/dryfit)
+install(TARGETS dryfit_shared_core EXPORT core LIBRARY DESTINATION lib)
+install(EXPORT core NAMESPACE dryfit:: DESTINATION lib/cmake/dryfit)
+install(DIRECTORY include/dryfit "${PROJECT_BINARY_DIR}/generated/dryfit" DESTINATION include PATTERN internal EXCLUDE)
 
-string(REGEX MATCH "^[0-9]+[.][0-9]+" torch_minor_version "${DRYFIT_TORCH_VERSION}")
+list(GET DRYFIT_TORCH_PACKAGE 0 first_torch_package)
 configure_package_config_file(cmake/dryfitConfig.cmake.in dryfitConfig.cmake INSTALL_DESTINATION lib/cmake/dryfit)
 write_basic_package_version_file(dryfitConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES "${PROJECT_BINARY_DIR}/dryfitConfig.cmake" "${PROJECT_BINARY_DIR}/dryfitConfigVersion.cmake"

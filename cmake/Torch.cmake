@@ -1,18 +1,11 @@
-# Imported targets for the torch that Python imports. find_package(Torch) is no use here: on a CUDA wheel it
+# Imported targets for the torch in the folder ${torch_package}. find_package(Torch) is no use here: on a CUDA wheel it
 # demands a CUDA toolkit, which dryfit does not need.
 
-if(NOT DRYFIT_TORCH_PACKAGE)
-  execute_process(
-    COMMAND "${Python_EXECUTABLE}" -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
-    OUTPUT_VARIABLE DRYFIT_TORCH_PACKAGE OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-endif()
-set(torch_package "${DRYFIT_TORCH_PACKAGE}")
 if(NOT EXISTS "${torch_package}/version.py")
   message(FATAL_ERROR "torch was not found. Install it, or set DRYFIT_TORCH_PACKAGE to its package's folder.")
 endif()
 file(STRINGS "${torch_package}/version.py" version_line REGEX "^__version__ =")
-string(REGEX MATCH "[0-9]+[.]([0-9]+)[.][0-9]+" DRYFIT_TORCH_VERSION "${version_line}")
-set(DRYFIT_TORCH_MINOR ${CMAKE_MATCH_1})
+string(REGEX MATCH "[0-9]+[.][0-9]+" DRYFIT_TORCH_VERSION "${version_line}")
 
 # Conda keeps LibTorch in the environment's own include/ and lib/.
 get_filename_component(python_prefix "${torch_package}/../../../.." ABSOLUTE)

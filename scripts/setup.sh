@@ -4,19 +4,22 @@
 #
 #   DRYFIT_VENV         where everything goes (default .venv)
 #   DRYFIT_PYTHON       the Python to start from (default python3); its torch is used if it is a supported one
+#   DRYFIT_TORCH        the torch to use instead, such as 2.11 or newest
+#   DRYFIT_OFFLINE      if set, nothing is installed or downloaded
 #   DRYFIT_CMAKE_ARGS   more arguments for CMake
 
-root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
+root=$(readlink -f "${BASH_SOURCE[0]%/*}/..")
 venv=$(readlink -m "${DRYFIT_VENV:-$root/.venv}")
 build=$venv/build
 python=$venv/bin/python
+base=${DRYFIT_PYTHON:-python3}
 
 say() { printf 'dryfit: %s\n' "$*" >&2; }
 fail() { say "$*"; exit 1; }
 
 # Installs those of the given Debian packages that are missing, where that is possible.
 install_debian_packages() {
-  command -v apt-get >/dev/null || return 0
+  [[ -z ${DRYFIT_OFFLINE:-} ]] && command -v apt-get >/dev/null || return 0
   local missing=() as_root=() package
   for package in "$@"; do
     [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
@@ -44,33 +47,83 @@ print(*project["dependencies"], *(line for extra in sys.argv[2:] for line in pro
 PYTHON
 }
 
-make_environment() {
-  local base=${DRYFIT_PYTHON:-python3} packages
-  install_debian_packages g++ git zlib1g-dev libfmt-dev nlohmann-json3-dev libcli11-dev libgtest-dev python3-venv python3-dev
+install_tools() {
+  install_debian_packages g++ git zlib1g-dev libfmt-dev nlohmann-json3-dev libcli11-dev python3-venv python3-dev
   command -v "${CXX:-c++}" >/dev/null || fail "no C++ compiler. Install g++ 12 or newer."
-  "$base" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || fail "needs Python 3.11 or newer. Set DRYFIT_PYTHON to one."
+}
+
+# Prints the version and the folder of a Python's torch, if it has a supported one.
+torch_of() { "$1" "$root/scripts/torches.py" installed; }
+
+# What the choice of torch depends on. Reading it starts no Python, so that every run can afford to.
+choice_inputs() {
+  local files=()
+  [[ ! -f $venv/.watched ]] || mapfile -t files <"$venv/.watched"
+  echo "$root $venv ${DRYFIT_TORCH:-} $(command -v "$base")"
+  grep -s '^__version__' /dev/null "${files[@]}" || true
+}
+
+make_environment() {
   say "making a Python environment in $venv"
-  "$base" -m venv "$venv"
-  if packages=$("$base" -c 'import importlib.util as u, pathlib; print(pathlib.Path(u.find_spec("torch").origin).parents[1])' 2>/dev/null) &&
-    [[ $packages != "$venv"/* ]]; then
-    echo "$packages" >"$(site_packages)/installed-torch.pth"
-    if "$python" -m pip install -q --dry-run --no-index --no-deps -r <(requirements | grep ^torch) 2>/dev/null; then
-      say "using the torch in $packages"
-    else
-      rm "$(site_packages)/installed-torch.pth"
+  # It may exist already, made from another Python.
+  [[ $("$base" -c 'import sys; print(sys.prefix)') -ef $venv ]] ||
+    { rm -f "$venv"/bin/python{,3,3.[0-9][0-9]} && "$base" -m venv "$venv"; }
+}
+
+# Gives the environment the user's torch if that is supported, and else keeps the one that it has, or plans the newest.
+choose_torch() {
+  "$base" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || fail "needs Python 3.11 or newer. Set DRYFIT_PYTHON to one."
+  local supported wanted=${DRYFIT_TORCH:-} users present="" borrowed
+  supported=$("$base" "$root/scripts/torches.py" supported)
+  wanted=${wanted/newest/${supported##* }}
+  [[ -z $wanted || " $supported " == *" $wanted "* ]] || fail "torch $wanted is not supported. Choose from $supported."
+  users=$(torch_of "$base")
+  [[ ! -x $python ]] || present=$(torch_of "$python")
+  [[ $users == ${wanted:+$wanted.}* ]] || users=""
+  if [[ -z $present || $present != ${wanted:+$wanted.}* || ${users:-$present} != "$present" ]]; then
+    make_environment
+    borrowed=$(site_packages)/installed-torch.pth
+    rm -f "$borrowed"
+    if [[ -n $users ]]; then
+      [[ -z $(torch_of "$python") ]] || "$python" -m pip uninstall -q -y torch torchvision # They would hide the user's.
+      dirname "${users#* }" >"$borrowed"
     fi
+    present=$users
   fi
+  # An exact version keeps pip from replacing torch to suit the newest torchvision.
+  local requirement="torch==${wanted:-${supported##* }}.*"
+  [[ -z $present ]] || { requirement="torch==${present%% *}" && say "using torch ${present/ / in }"; }
+  if [[ $(cat "$venv/.torch" 2>/dev/null) != "$requirement" ]]; then
+    rm -f "$venv"/.done-*packages
+    echo "$requirement" >"$venv/.torch"
+  fi
+  # A build folder cannot be moved, and belongs to one torch.
+  grep -qsxF "$root $venv $present" "$venv/.built-for" || rm -rf "$build" "$venv"/{lint,sanitize,fuzz,.done-build,.done-*packages}
+  watch_torch
+}
+
+# Notes where a torch is or could appear, so that the next run sees whether one has changed.
+watch_torch() {
+  local present interpreter
+  present=$(torch_of "$python")
+  echo "$root $venv $present" >"$venv/.built-for"
+  for interpreter in "$base" "$python"; do
+    "$interpreter" -c 'import os, sys; print(*(os.path.join(place, "torch/version.py") for place in sys.path[1:]), sep="\n")'
+  done >"$venv/.watched"
+  choice_inputs >"$venv/.chosen"
 }
 
 site_packages() { "$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
 
 install_packages() {
+  [[ -z ${DRYFIT_OFFLINE:-} ]] || return 0
   say "installing Python packages ($*); torch, if it is missing, is a download of about 3 GB"
   # Most modules are never imported, so Python is left to compile the others, if it may keep the result.
   local bytecode=--no-compile
   [[ -z ${PYTHONDONTWRITEBYTECODE:-} ]] || bytecode=--compile
-  "$python" -m pip install "$bytecode" --progress-bar "$([[ -t 2 ]] && echo on || echo off)" -r <(requirements "$@") |
+  "$python" -m pip install "$bytecode" --progress-bar "$([[ -t 2 ]] && echo on || echo off)" -r "$venv/.torch" -r <(requirements "$@") |
     grep --line-buffered -v '^Requirement already' || ((PIPESTATUS[0] == 0)) || fail "pip failed. Run the command again to go on."
+  watch_torch
 }
 
 build_target() {
@@ -80,11 +133,22 @@ build_target() {
     fail "the build failed; see above."
 }
 
+# configure [CMAKE ARGUMENT...]
+configure() {
+  # shellcheck disable=SC2086
+  PATH=$venv/bin:$PATH cmake -S "$root" -B "$build" -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$python" "$@" \
+    ${DRYFIT_CMAKE_ARGS:-} || fail "CMake failed; see above."
+}
+
+# The same with the C++ tests, which alone need GoogleTest.
+configure_tests() {
+  install_debian_packages libgtest-dev
+  configure -DDRYFIT_BUILD_TESTS=ON "$@" >&2
+}
+
 build_product() {
   say "building; the first time takes a few minutes"
-  # shellcheck disable=SC2086
-  PATH=$venv/bin:$PATH cmake -S "$root" -B "$build" -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$python" \
-    -DDRYFIT_BUILD_TESTS=ON ${DRYFIT_CMAKE_ARGS:-} || fail "CMake failed; see above."
+  configure
   build_target all
   printf '%s\n' "$root/python" "$build/site" >"$(site_packages)/dryfit.pth"
   printf '#!/usr/bin/env bash\nexec %q -P -m dryfit "$@"\n' "$python" >"$venv/bin/dryfit"
@@ -99,26 +163,38 @@ is_fresh() {
   (($# == 0)) || [[ -z $(find "$@" -newer "$stamp" -print -quit 2>&1) ]]
 }
 
-# stage NAME "COMMAND" FILE...: runs the command unless the stage is fresh.
-stage() {
-  local name=$1 command=$2
-  shift 2
-  is_fresh "$name" "$@" && return
+# unless CONDITION COMMAND: runs the command, unless the condition holds now or once other set-ups have finished.
+unless() {
+  $1 && return
   mkdir -p "$venv"
   (
     flock -n 9 || { say "waiting for another set-up to finish"; flock 9; }
-    is_fresh "$name" "$@" && exit
-    echo "$root $venv" >"$venv/.started-$name" # Dated now, so that an edit made meanwhile counts.
-    $command </dev/null >&2
-    mv "$venv/.started-$name" "$venv/.done-$name"
+    $1 && exit
+    $2 </dev/null >&2
   ) 9>"$venv/.lock"
 }
 
+# stage NAME "COMMAND" FILE...: runs the command unless the stage is fresh.
+stage() {
+  local name=$1 command=$2 files=("${@:3}")
+  stage_is_fresh() { is_fresh "$name" "${files[@]}"; }
+  run_stage() {
+    echo "$root $venv" >"$venv/.started-$name" # Dated now, so that an edit made meanwhile counts.
+    $command
+    mv "$venv/.started-$name" "$venv/.done-$name"
+  }
+  unless stage_is_fresh run_stage
+}
+
+torch_is_chosen() { [[ -f $venv/.chosen && $(<"$venv/.chosen") == "$(choice_inputs)" ]]; }
+
+set_up_packages() {
+  stage tools install_tools
+  unless torch_is_chosen choose_torch
+  stage "${DRYFIT_OFFLINE:+no-}packages" "install_packages models build" "$root/pyproject.toml"
+}
+
 set_up() {
-  # A build folder cannot be moved.
-  [[ ! -f $venv/.done-environment ]] || is_fresh environment || rm -rf "$build" "$venv"/.done-*
-  stage environment make_environment
-  stage packages "install_packages models build" "$root/pyproject.toml"
-  stage build build_product "$venv/.done-packages" \
-    "$root"/{CMakeLists.txt,cmake,data,include,src,python/CMakeLists.txt,python/bindings}
+  set_up_packages
+  stage build build_product "$root"/{CMakeLists.txt,cmake,data,include,src,python/bindings}
 }

@@ -9,6 +9,7 @@
 namespace dryfit::python {
 
 void bind_errors(py::module_& module);
+void bind_options(py::module_& module);
 void bind_fit(py::module_& module);
 void bind_linear_operators(py::module_& module);
 void bind_operator_analysis(py::module_& module);

@@ -1,9 +1,13 @@
 #include "bindings.h"
 #include "dryfit/cli.h"
+#include "dryfit/internal/engine.h"
 #include "dryfit/version.h"
 
 PYBIND11_MODULE(_C, module) {
   using namespace dryfit::python;
+  py::module_::import("torch");
+  dryfit::cli::host().python =
+      py::module_::import("os").attr("fsencode")(py::module_::import("sys").attr("executable")).cast<std::string>();
   module.attr("version") = dryfit::kVersion;
   bind_errors(module);
   bind_gpu(module);
@@ -13,6 +17,7 @@ PYBIND11_MODULE(_C, module) {
   bind_replay(module);
   bind_virtual_gpu(module);
   bind_scripts(module);
+  bind_options(module);
   bind_workloads(module);
   bind_fit(module);
   bind_linear_operators(module);
@@ -27,6 +32,7 @@ PYBIND11_MODULE(_C, module) {
   module.def(
       "main",
       [](const std::vector<std::string>& words) {
+        in_python([] { py::module_::import("dryfit._public"); });  // It registers Python's models.
         std::vector<const char*> argv = {"dryfit"};
         for (const std::string& word : words) argv.push_back(word.c_str());
         return dryfit::cli::main(static_cast<int>(argv.size()), argv.data());

@@ -2,7 +2,6 @@
 #include "dryfit/error.h"
 #include "dryfit/estimate.h"
 #include "dryfit/registry.h"
-#include "dryfit/units.h"
 #include "fields.h"
 
 namespace dryfit::python {
@@ -68,13 +67,6 @@ class PythonWorkload final : public Workload {
 }  // namespace
 
 void bind_workloads(py::module_& module) {
-  py::class_<Options> options(module, "Options");
-  options.def(py::init<>());
-  DRYFIT_FIELDS(options, def_readwrite, batch, seq, input, gpu, memory, precision, optimizer, checkpoint, lora,
-                accumulate, inference, steps, allocator, freeze, strict, norm_eval, lean);
-  DRYFIT_FIELDS(options, def_readwrite, checkpoint_blocks, step_in_backward);
-  DRYFIT_FIELDS(options, def_readwrite, job, parallel);
-  options.def_readwrite("case", &Options::gradient_case);
   py::class_<ModelPart>(module, "ModelPart")
       .def(py::init([](std::string name, std::vector<std::string> types, Pairs parameters) {
         return ModelPart{std::move(name), std::move(types), named_tensors(std::move(parameters))};
@@ -102,8 +94,6 @@ void bind_workloads(py::module_& module) {
       });
     });
   });
-  module.def("parse_shape", parse_shape);
-  module.def("did_you_mean", did_you_mean);
   module.def("estimate", py::overload_cast<const Workload&, const Options&>(estimate), WithoutGil());
 }
 

@@ -3,7 +3,7 @@
 import contextlib
 import gc
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -14,38 +14,23 @@ from dryfit._sources import function
 
 ModelLike: TypeAlias = "str | Callable[..., Any] | tuple[Any, ...] | _C.Workload"
 
-_JOB_NAMES = ["world_size", "rank", "gpus_per_node", "network_gbps"]
-_OPTION_NAMES = [name for name in vars(_C.Options) if not name.startswith("_") and name != "job"] + _JOB_NAMES
-
 
 def _memory_text(memory: str | int) -> str:
     return memory if isinstance(memory, str) else f"{operator.index(memory)} B"
 
 
-def make_options(keywords: dict[str, Any], also: tuple[str, ...] = ()) -> _C.Options:
+def make_options(
+    keywords: dict[str, Any], command: _C.CommandName = _C.CommandName.estimate, also: Sequence[str] = ()
+) -> _C.Options:
     """`also` names the options that the caller has taken out, for the message about an unknown one."""
-    options = _C.Options()
-    for name, given in keywords.items():
-        if name not in _OPTION_NAMES:
-            known = [*_OPTION_NAMES, *also]
-            hint = _C.did_you_mean(name, known)
-            raise UsageError(f"Unknown option '{name}'. {hint}The options are {', '.join(known)}.")
-        if given is None:
-            continue
-        try:
-            value = _memory_text(given) if name == "memory" else given
-            if name == "freeze" and isinstance(value, str):
-                value = value.split(",")
-            if name == "case" and isinstance(value, (list, tuple, _C.GradientCase)):
-                value = str(value) if isinstance(value, _C.GradientCase) else "+".join(value)
-            setattr(
-                options.job if name in _JOB_NAMES else options,
-                name,
-                _C.parse_shape(value) if name == "input" and isinstance(value, str) else value,
-            )
-        except TypeError:
-            raise UsageError(f"{name}={given!r} has the wrong type, or overflows. See 'dryfit estimate -h'.") from None
-    return options
+    given = dict(keywords)
+    if hasattr(given.get("memory"), "__index__"):
+        given["memory"] = _memory_text(given["memory"])
+    if isinstance(case := given.get("case"), _C.GradientCase):
+        given["case"] = str(case)
+    elif isinstance(case, (list, tuple)):
+        given["case"] = "+".join(map(str, case))
+    return _C.make_options(given, command, also)
 
 
 def make_workload(model: ModelLike, inputs: Any = None, loss_fn: Callable[..., Any] | None = None) -> _C.Workload:
@@ -111,9 +96,8 @@ def virtual_gpu(
     **job: int,
 ) -> Iterator[_C.VirtualGpu]:
     """Inside this block, "cuda" is a virtual GPU. With `overcommit`, running out of memory does not raise."""
-    if unknown := set(job) - set(_JOB_NAMES):
-        raise UsageError(f"virtual_gpu has no option '{unknown.pop()}'. Those of a job are {', '.join(_JOB_NAMES)}.")
-    device = _C.VirtualGpu(gpu, _memory_text(memory), allocator, overcommit, make_options(job).job)
+    options = make_options(job, _C.CommandName.run, also=["overcommit"])
+    device = _C.VirtualGpu(gpu, _memory_text(memory), allocator, overcommit, options.job)
     try:
         yield device
     finally:

@@ -12,7 +12,7 @@ def fit(model: ModelLike, *, vary: str = "", **options: Any) -> _C.Fit | list[_C
     `model` is a MODEL such as "hf:gpt2", or a function that takes `batch`. The options are those of `dryfit fit`.
     With `gpu="all"` the result is a list, with one entry for each GPU.
     """
-    parsed = make_options(options)
+    parsed = make_options(options, _C.CommandName.fit, also=["vary"])
     goal = _C.choose_goal(vary, options.get("batch") is not None, options.get("seq") is not None)
     workload = make_workload(model)
     with older_objects_frozen():

@@ -13,20 +13,11 @@ from dryfit._cases import CaseLike, case_list, case_text
 from dryfit._errors import UsageError
 
 _HOW = ("cases", "device", "repeats", "warmup", "what_if", "weights", "factors", "results_dir", "restart")
-_ESTIMATE_ONLY = ("gpu", "allocator", "steps")
-
-
-def refuse_estimate_options(keywords: dict[str, Any], *also: str) -> None:
-    """The library cannot tell a default that was given, such as its own GPU's name, from one that was not."""
-    for name in (*_ESTIMATE_ONLY, *also):
-        if keywords.get(name) is not None:
-            raise UsageError(f"{name} does not apply to steps on a real device. Drop it, or use estimate.")
 
 
 def _split_options(keywords: dict[str, Any]) -> tuple[_C.Options, _C.MeasureOptions]:
     given = {name: value for name, value in keywords.items() if value is not None}
-    refuse_estimate_options(given)
-    if given.get("optimizer", "none") != "none":
+    if given.pop("optimizer", "none") != "none":
         raise UsageError("optimizer does not apply: a measurement is forward and backward on a real device.")
     how = _C.MeasureOptions()
     if "progress" in given:
@@ -39,7 +30,7 @@ def _split_options(keywords: dict[str, Any]) -> tuple[_C.Options, _C.MeasureOpti
             setattr(how, name, case_list(value) if name == "cases" else str(value) if name == "device" else value)
         except TypeError:
             raise UsageError(f"{name}={value!r} has the wrong type. See 'dryfit measure -h'.") from None
-    return make_options(given, also=(*_HOW, "progress", "clock")), how
+    return make_options(given, _C.CommandName.measure, also=(*_HOW, "progress", "clock")), how
 
 
 def measure(

@@ -1,9 +1,7 @@
 """Comparing results, and the assertion for tests."""
 
-import importlib.util
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from dryfit import _C
@@ -11,13 +9,6 @@ from dryfit._api import ModelLike, _memory_text, estimate
 from dryfit._errors import UsageError
 
 Recorded: TypeAlias = _C.Estimate | _C.Recording | str | os.PathLike[str]
-
-
-def locate_plotly() -> None:
-    """Names this environment's plotly.js, without the cost of importing its package."""
-    package = importlib.util.find_spec("plotly")
-    if package and package.origin:
-        _C.set_plotly_js(Path(package.origin).with_name("package_data") / "plotly.min.js")
 
 
 def _as_estimate(recorded: Recorded) -> _C.Estimate:

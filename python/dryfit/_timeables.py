@@ -13,7 +13,6 @@ from torch._C._profiler import _RecordFunctionFast
 from dryfit import _C
 from dryfit._api import ModelLike, make_options, make_workload
 from dryfit._errors import UsageError
-from dryfit._measure import refuse_estimate_options
 from dryfit._patches import Patches
 from dryfit._sources import function
 
@@ -58,7 +57,6 @@ def register_timeable(name: str | None = None) -> Callable[[Maker], Maker]:
 
 
 def _profile_options(keywords: dict[str, Any]) -> _C.ProfileOptions:
-    refuse_estimate_options(keywords, "memory")
     options = _C.ProfileOptions()
     for name in _OPTION_NAMES:
         if (value := keywords.pop(name, None)) is None:
@@ -67,7 +65,7 @@ def _profile_options(keywords: dict[str, Any]) -> _C.ProfileOptions:
             setattr(options, name, str(value) if name == "device" else value)
         except TypeError:
             raise UsageError(f"{name}={value!r} has the wrong type, or overflows. See 'dryfit profile -h'.") from None
-    options.step = make_options(keywords)
+    options.step = make_options(keywords, _C.CommandName.profile, also=_OPTION_NAMES)
     return options
 
 

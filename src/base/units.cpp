@@ -7,6 +7,7 @@
 #include <cmath>
 #include <map>
 
+#include "base/numbers.h"
 #include "base/text.h"
 #include "dryfit/error.h"
 
@@ -18,14 +19,46 @@ std::string three_digits(double value) {
   return fmt::format("{:.{}f}", value, static_cast<int>(size < 99.95) + static_cast<int>(size < 9.995));
 }
 
+// Drops the thousands separators of the number that starts `text`. Each must have three digits after it, because "1,5"
+// is more likely a decimal or a list than fifteen.
+std::string ungrouped(std::string text) {
+  std::size_t end = std::min(text.find_first_not_of("+-0123456789,_"), text.size());
+  if (text.starts_with("0,")) return text;  // A decimal comma.
+  for (; end > 4 && (text[end - 4] == ',' || text[end - 4] == '_'); end -= 4) text.erase(end - 4, 1);
+  return text;
+}
+
 }  // namespace
+
+std::int64_t parse_integer(std::string_view option, std::string_view text) {
+  std::string digits = ungrouped(lower_case(trim(text)));
+  const std::int64_t scale = digits.ends_with('k') ? kKiB : 1;
+  if (scale > 1) digits.pop_back();
+  std::int64_t number = 0;
+  const auto [end, status] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  if (status == std::errc::result_out_of_range || __builtin_mul_overflow(number, scale, &number)) {
+    throw UsageError(fmt::format("{} {} overflows a 64-bit size. Give a smaller number.", option, text));
+  }
+  if (status != std::errc{} || *end != '\0')
+    throw UsageError(fmt::format("{} needs a whole number, but got '{}'.", option, text));
+  return number;
+}
+
+double parse_real(std::string_view option, std::string_view text) {
+  const std::string_view digits = trim(text);
+  double number = 0;
+  const auto [end, status] = std::from_chars(digits.begin(), digits.end(), number);
+  if (status != std::errc{} || end != digits.end())
+    throw UsageError(fmt::format("{} needs a number, but got '{}'.", option, text));
+  return number;
+}
 
 std::optional<std::int64_t> parse_memory(std::string_view text) {
   // Cards are sold in binary gigabytes, but "GB" in a limit is taken at its word: the smaller, safer reading.
   static const std::map<std::string, double, std::less<>> units = {
       {"b", 1},      {"kb", 1e3},   {"mb", 1e6},     {"gb", 1e9}, {"tb", 1e12}, {"kib", kKiB},
       {"mib", kMiB}, {"gib", kGiB}, {"tib", 0x1p40}, {"m", kMiB}, {"g", kGiB},  {"t", 0x1p40}};
-  const std::string lower = lower_case(trim(text));
+  const std::string lower = ungrouped(lower_case(trim(text)));
   if (lower == "unlimited") return std::nullopt;
   double number = 0;
   const auto [end, status] = std::from_chars(lower.data(), lower.data() + lower.size(), number);

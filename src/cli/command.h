@@ -1,14 +1,15 @@
 #pragma once
 
 #include <functional>
-#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "dryfit/options.h"
+#include "base/numbers.h"
+#include "dryfit/internal/engine.h"
+#include "dryfit/internal/option_table.h"
 
 namespace CLI {
 class App;
@@ -33,12 +34,11 @@ class Parser {
               const std::string& help);
   void option(const std::string& name, std::int64_t& value, const std::string& help);
   void option(const std::string& name, std::optional<std::int64_t>& value, const std::string& help);
-  /// An option that may be given more than once. The others keep their last value.
-  void repeated_option(const std::string& name, const std::string& placeholder,
-                       const std::function<void(const std::string&)>& read, const std::string& help);
   /// An option that names a file to write.
   void output_option(const std::string& name, const std::string& placeholder,
                      const std::function<void(const std::string&)>& read, const std::string& help);
+  /// Every option of the table that this command takes.
+  void options(CommandName command, GivenOptions& options);
   /// Stops reading options at the first other word, or at "-m", and leaves that and all after it in `words`.
   void rest(const std::string& name, std::vector<std::string>& words, const std::string& help);
   /// Moves the words that `rest` asked for out of `words`, which start with the command's name.
@@ -68,21 +68,7 @@ std::unique_ptr<Command> replay_command();
 std::unique_ptr<Command> report_command();
 std::unique_ptr<Command> run_command();
 
-/// The value of a whole-number option that was left out, where that matters.
-inline constexpr std::int64_t kNotGiven = std::numeric_limits<std::int64_t>::min();
-
-/// Reads "4096", "4,096", "4_096" or "4k" (times 1,024).
-std::int64_t parse_integer(std::string_view option, std::string_view text);
-double parse_real(std::string_view option, std::string_view text);
-
 inline constexpr auto kModelForms =
     "builtin:NAME, torchvision:NAME, timm:NAME, hf:ID|FOLDER|FILE.json or FILE.py:FUNCTION";
-
-// Options that several commands share.
-void declare_forward_options(Parser& parser, Options& options);  ///< Those that need no optimizer.
-void declare_model_options(Parser& parser, Options& options);
-void declare_job_options(Parser& parser, Job& job);
-void declare_parallel_options(Parser& parser, Options& options);
-void declare_gpu_options(Parser& parser, std::string& gpu, std::string& memory, std::optional<std::string>& allocator);
 
 }  // namespace dryfit::cli

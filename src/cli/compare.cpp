@@ -1,7 +1,7 @@
 #include "dryfit/compare.h"
 
 #include "cli/command.h"
-#include "cli/exports.h"
+#include "cli/output.h"
 
 namespace dryfit::cli {
 namespace {
@@ -14,14 +14,14 @@ class CompareCommand final : public Command {
     parser.option(
         "--max-growth", "LIMIT", [this](const std::string& text) { max_growth_ = parse_growth(text); },
         "Exit with 1 if the peak of allocated memory grew by more, such as 5% or 200MiB");
-    exports_.declare(parser, /*with_traces=*/false);
+    output_.declare_formats(parser);
   }
 
   int run() override {
-    exports_.check({before_, after_});
+    output_.check({before_, after_});
     const Estimate before = load_estimate(before_);
     const Comparison comparison = compare(before, load_estimate(after_), max_growth_);
-    exports_.write(comparison, to_text(comparison));
+    output_.write(comparison, to_text(comparison));
     return comparison.passed ? 0 : 1;
   }
 
@@ -29,7 +29,7 @@ class CompareCommand final : public Command {
   std::string before_;
   std::string after_;
   std::optional<Growth> max_growth_;
-  Exports exports_;
+  Output output_;
 };
 
 }  // namespace

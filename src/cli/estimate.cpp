@@ -1,10 +1,7 @@
-#include "dryfit/estimate.h"
-
 #include <fmt/format.h>
 
 #include "cli/command.h"
 #include "cli/output.h"
-#include "dryfit/case_comparison.h"
 #include "dryfit/gradient_case.h"
 
 namespace dryfit::cli {
@@ -14,49 +11,45 @@ class EstimateCommand final : public Command {
  public:
   void declare(Parser& parser) override {
     parser.argument("MODEL", model_, kModelForms);
-    declare_model_options(parser, options_);
-    declare_parallel_options(parser, options_);
+    parser.options(CommandName::estimate, options_);
     parser.option(
         "--cases", "LIST", [this](const std::string& text) { cases_ = parse_case_list(text); },
         "Compare these cases in one table, such as all,input,norm");
-    declare_gpu_options(parser, options_.gpu, options_.memory, options_.allocator);
-    parser.option("--steps", options_.steps, "Steps to run (default: until the memory stops growing)");
     parser.flag("--layers", layers_, "Add a table of every layer");
-    output_.declare_json(parser);
+    output_.declare_formats(parser);
+    output_.declare_traces(parser);
     output_.declare_save(parser, "the Recording");
   }
 
   int run() override {
-    if (!cases_.empty()) return compare_cases();
     output_.check();
-    const Estimate result = [&] {
-      const DivertedStdout diverted;
-      return estimate(model_, options_);
-    }();
+    if (!cases_.empty()) return compare_cases();
+    const Estimate result = diverted([&] { return engine().estimate(model_, options_.values); });
     if (!output_.save.empty()) result.recording->save(output_.save, output_.force);
-    print(output_.json ? to_json(result) : to_text(result, layers_));
-    if (!output_.json && !result.fits) {
+    output_.write(result, to_text(result, layers_));
+    if (output_.printed_format() == Format::text && !result.fits) {
       tell(fmt::format("For ways to make it fit: dryfit fit {} --batch {}, with the same options.", shell_word(model_),
-                       options_.batch));
+                       options_.values.batch));
     }
     return 0;
   }
 
  private:
   int compare_cases() {
-    if (layers_ || !output_.save.empty())
-      throw UsageError("--layers and --save are about one step. Use --case with them.");
-    const CaseComparison result = [&] {
-      const DivertedStdout diverted;
-      return estimate_cases(model_, cases_, options_);
-    }();
+    if (layers_ || !output_.save.empty() || output_.files.contains(Format::perfetto) ||
+        output_.files.contains(Format::snapshot)) {
+      throw UsageError(
+          "--layers and --save are about one step, as are --perfetto and --snapshot. Use --case with them.");
+    }
+    if (!output_.files.empty()) throw UsageError("--cases prints text or JSON.");
+    const CaseComparison result = diverted([&] { return engine().estimate_cases(model_, cases_, options_.values); });
     print(output_.json ? to_json(result) : to_text(result));
     return 0;
   }
 
   std::string model_;
   std::vector<std::string> cases_;
-  Options options_;
+  GivenOptions options_;
   bool layers_ = false;
   Output output_;
 };

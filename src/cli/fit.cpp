@@ -1,9 +1,6 @@
-#include "dryfit/fit.h"
-
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/output.h"
-#include "dryfit/registry.h"
 
 namespace dryfit::cli {
 namespace {
@@ -15,33 +12,30 @@ class FitCommand final : public Command {
     parser.option("--vary", "batch|seq|world-size", vary_,
                   "The size to search for (default batch). With --batch alone, fit gives the ways to make that batch "
                   "fit. --gpu all gives a table over GPUs");
-    options_.batch = kNotGiven;
-    declare_model_options(parser, options_);
-    declare_parallel_options(parser, options_);
-    declare_gpu_options(parser, options_.gpu, options_.memory, options_.allocator);
+    parser.options(CommandName::fit, options_);
     output_.declare_json(parser);
   }
 
   int run() override {
-    const FitGoal goal = choose_goal(vary_, options_.batch != kNotGiven, options_.seq.has_value());
-    if (options_.batch == kNotGiven) options_.batch = 1;
-    print([&] {
-      const DivertedStdout diverted;
-      if (lower_case(options_.gpu) != "all") return report(fit(model_, options_, goal));
-      return report(fit_on_every_gpu(*find_workload(model_), options_, goal));
-    }());
+    const Options& options = options_.values;
+    const FitGoal goal = engine().choose_goal(vary_, options_.given.contains("batch"), options_.given.contains("seq"));
+    if (lower_case(options.gpu) == "all") {
+      write(diverted([&] { return engine().fit_on_every_gpu(*engine().find_workload(model_), options, goal); }));
+    } else {
+      write(diverted([&] { return engine().fit(model_, options, goal); }));
+    }
     return 0;
   }
 
  private:
   template <typename Result>
-  [[nodiscard]] std::string report(const Result& result) const {
-    return output_.json ? to_json(result) : to_text(result);
+  void write(const Result& result) const {
+    print(output_.json ? to_json(result) : to_text(result));
   }
 
   std::string model_;
   std::string vary_;
-  Options options_;
+  GivenOptions options_;
   Output output_;
 };
 

@@ -5,9 +5,9 @@
 
 #include "base/text.h"
 #include "cli/command.h"
-#include "dryfit/cli.h"
 #include "dryfit/error.h"
-#include "dryfit/version.h"
+#include "dryfit/report.h"
+#include "embedded/version.h"
 
 namespace dryfit::cli {
 
@@ -29,9 +29,24 @@ void Parser::option(const std::string& name, const std::string& placeholder,
   app_.add_option_function<std::string>(name, read, help)->type_name(placeholder)->take_last();
 }
 
-void Parser::repeated_option(const std::string& name, const std::string& placeholder,
-                             const std::function<void(const std::string&)>& read, const std::string& help) {
-  app_.add_option(name, CLI::callback_t(), help)->type_name(placeholder)->take_all()->each(read);
+void Parser::options(CommandName command, GivenOptions& options) {
+  for (const Option& entry : option_table()) {
+    if (!entry.commands.contains(command)) continue;
+    const auto read = [&entry, &options](const std::string& text) {
+      entry.read(options.values, text);
+      options.given.insert(entry.name);
+    };
+    if (entry.placeholder.empty()) {
+      app_.add_flag_callback(entry.flag(), [read] { read(""); }, entry.help);
+    } else if (std::holds_alternative<Option::Words Options::*>(entry.field)) {
+      app_.add_option(entry.flag(), CLI::callback_t(), entry.help)
+          ->type_name(entry.placeholder)
+          ->take_all()
+          ->each(read);
+    } else {
+      option(entry.flag(), entry.placeholder, read, entry.help);
+    }
+  }
 }
 
 void Parser::rest(const std::string& name, std::vector<std::string>& words, const std::string& help) {
@@ -52,6 +67,9 @@ void Parser::take_rest(std::vector<std::string>& words) const {
 }
 
 namespace {
+
+/// It is no std::exception, so that no handler on the way takes it for a failure.
+struct NeedsTorch {};
 
 struct Entry {
   const char* name;
@@ -87,17 +105,19 @@ std::string explain(const CLI::ParseError& error, const CLI::App& app) {
   std::vector<std::string> options;
   for (const CLI::Option* option : command.get_options()) options.push_back(option->get_name());
   for (const std::string& word : command.remaining()) {
-    const auto takes_it = [&](const CLI::App* other) { return other->get_option_no_throw(word) != nullptr; };
-    if (word.starts_with("--") && &command != &app && !app.get_subcommands(takes_it).empty())
-      return fmt::format("{} has no option {}. {}", command.get_name(), word, help);
-    if (word.starts_with("--")) return fmt::format("Unknown option {}. {}{}", word, did_you_mean(word, options), help);
+    if (!word.starts_with("--")) continue;
+    const std::string flag = word.substr(0, word.find('='));
+    const auto takes_it = [&](const CLI::App* other) { return other->get_option_no_throw(flag) != nullptr; };
+    if (&command != &app && !app.get_subcommands(takes_it).empty())
+      return fmt::format("{} has no option {}. {}", command.get_name(), flag, help);
+    return fmt::format("Unknown option {}. {}{}", flag, suggest_option(flag, options), help);
   }
   return fmt::format("{}. {}", error.what(), help);
 }
 
 int run(int argc, const char* const* argv) {
   CLI::App app("dryfit tells you what a PyTorch training step costs, before you run it.", "dryfit");
-  app.set_version_flag("--version", fmt::format("dryfit {} (torch {})", kVersion, kTorchVersion));
+  app.set_version_flag("--version", fmt::format("dryfit {} (torch {})", embedded::version, host().torch_version));
   app.require_subcommand(1);
   std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
   std::map<std::string, std::unique_ptr<Command>> commands;
@@ -127,10 +147,22 @@ int report(const std::exception& error, int status) {
 
 }  // namespace
 
-int main(int argc, const char* const* argv) {
+Host& host() {
+  static Host host;
+  return host;
+}
+
+const Engine& engine() {
+  if (host().engine == nullptr) throw NeedsTorch();  // NOLINT(bugprone-std-exception-baseclass)
+  return *host().engine;
+}
+
+std::optional<int> run_command_line(int argc, const char* const* argv) {
   constexpr int kInterrupted = 130;
   try {
     return run(argc, argv);
+  } catch (const NeedsTorch&) {
+    return std::nullopt;
   } catch (const UsageError& error) {
     return report(error, 2);
   } catch (const Interrupted& error) {
@@ -138,6 +170,15 @@ int main(int argc, const char* const* argv) {
   } catch (const std::exception& error) {
     return report(error, 1);
   }
+}
+
+/// How the Python package starts a command before it has imported torch. Returns -1 if the command needs torch.
+extern "C" int dryfit_start(int argc, const char* const* argv, const char* python, const char* torch_version,
+                            const char* plotly_js) {
+  host().python = python;
+  host().torch_version = torch_version;
+  set_plotly_js(plotly_js);
+  return run_command_line(argc, argv).value_or(-1);
 }
 
 }  // namespace dryfit::cli

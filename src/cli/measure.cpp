@@ -22,13 +22,12 @@ class MeasureCommand final : public Command {
  public:
   void declare(Parser& parser) override {
     parser.arguments("MODEL", models_, "One or more models, as for estimate");
-    declare_forward_options(parser, options_);
+    parser.options(CommandName::measure, options_);
     parser.option(
         "--cases", "LIST", [this](const std::string& text) { how_.cases = parse_case_list(text); },
         "The cases to compare, such as all,input,conv,norm,surgical-first");
-    parser.option("--optimizer", "none", options_.optimizer, "A measured step has no optimizer");
+    parser.option("--optimizer", "none", optimizer_, "A measured step has no optimizer");
     parser.option("--device", "NAME", how_.device, "cpu, cuda or cuda:N (default: a GPU if there is one)");
-    parser.option("--memory", "SIZE", options_.memory, "On the CPU, what a case may use (default: what is free)");
     parser.option("--repeats", how_.repeats, "Timed steps per case (default 5)");
     parser.option("--warmup", how_.warmup, "Untimed steps per case (default 1)");
     parser.flag("--what-if", how_.what_if, "Say what the weight gradients cost, and what cheaper ones would buy");
@@ -40,12 +39,12 @@ class MeasureCommand final : public Command {
         "--results-dir", "FOLDER", [this](const std::string& text) { how_.results_dir = text; },
         "Write CSV and JSON there after each case, and resume from them");
     parser.flag("--restart", how_.restart, "Replace the results in --results-dir, instead of resuming from them");
-    output_.declare_json(parser);
+    output_.declare_formats(parser);
     output_.declare_save(parser, "the results as JSON");
   }
 
   int run() override {
-    if (options_.optimizer != "none") {
+    if (optimizer_ != "none") {
       throw UsageError("measure times forward, loss and backward alone. Drop --optimizer, or use dryfit profile.");
     }
     if (how_.restart && how_.results_dir.empty()) throw UsageError("--restart applies to --results-dir. Give both.");
@@ -53,24 +52,22 @@ class MeasureCommand final : public Command {
     if (ranks.launch() && !how_.results_dir.empty()) how_.results_dir /= fmt::format("rank{}", ranks.launch()->rank);
     output_.check();
     how_.progress = [](const std::string& line) { tell(printable(line)); };
-    const Study study = [&] {
-      const DivertedStdout diverted;
-      return measure(models_, options_, how_);
-    }();
+    const Study study = diverted([&] { return engine().measure(models_, options_.values, how_); });
     if (!output_.save.empty()) study.save(output_.save, output_.force);
     std::vector<RankFigures> figures;
     for (const MeasuredCase& row : study.rows) {
       if (row.skipped || !row.memory) continue;
       figures.push_back({row.model + " " + row.gradient_case, row.seconds.median(), row.memory->peak_bytes});
     }
-    ranks.print_report(output_.json ? to_json(study) : to_text(study), figures);
+    ranks.print_report(study, to_text(study), figures);
     if (!std::ranges::all_of(study.rows, &MeasuredCase::failed)) return 0;
     throw Error("No case could be measured. " + study.rows.front().skipped.value_or(""));
   }
 
  private:
   std::vector<std::string> models_;
-  Options options_ = {.optimizer = "none"};
+  GivenOptions options_ = {.values = {.optimizer = "none"}};
+  std::string optimizer_ = "none";
   MeasureOptions how_;
   Output output_;
 };

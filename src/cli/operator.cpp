@@ -28,7 +28,10 @@ void add_sizes(std::vector<std::int64_t>& sizes, const std::string& word) {
 class OperatorCommand final : public Command {
  public:
   void declare(Parser& parser) override {
-    parser.argument("KIND", kind_, join(operator_kinds(), ", ") + " or FILE.py:FUNCTION");
+    parser.argument(
+        "KIND", kind_,
+        "dense, positive-definite, triangular, diagonal, tridiagonal, block-diagonal, low-rank, function, sum, "
+        "product, scaled, transposed or FILE.py:FUNCTION");
     parser.arguments("--size", sizes_, "The number of unknowns; several give a scaling table");
     parser.option("--method", "NAME", options_.method, "mv or inv (default mv)");
     parser.option("--dtype", "NAME", options_.dtype, "float32, float64, float16 or bfloat16 (default float32)");
@@ -41,7 +44,7 @@ class OperatorCommand final : public Command {
     parser.option("--samples", options_.samples, "Timed calls (default 100, or as few as 3 if they are slow)");
     parser.option("--device", "NAME", options_.device, "Where to measure time: cpu or cuda (default cpu)");
     parser.option("--gpu", "NAME", options_.gpu, fmt::format("The GPU to size for (default {})", kDefaultGpu));
-    output_.declare_json(parser);
+    output_.declare_formats(parser);
     output_.declare_save(parser, "the result");
   }
 
@@ -49,12 +52,9 @@ class OperatorCommand final : public Command {
     for (const std::string& word : sizes_) add_sizes(options_.sizes, word);
     options_.timing = !no_timing_;
     output_.check();
-    const OperatorReport report = [&] {
-      const DivertedStdout diverted;
-      return analyze_operator(kind_, options_);
-    }();
+    const OperatorReport report = diverted([&] { return engine().analyze_operator(kind_, options_); });
     if (!output_.save.empty()) report.save(output_.save, output_.force);
-    print(output_.json ? to_json(report) : to_text(report));
+    output_.write(report, to_text(report));
     return 0;
   }
 

@@ -7,7 +7,6 @@
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/ranks.h"
-#include "dryfit/registry.h"
 #include "dryfit/study.h"
 #include "dryfit/timeable.h"
 
@@ -39,8 +38,8 @@ class ProfileCommand final : public Command {
     parser.flag("--list", list_, "List the registered timeables and the built-in models");
     parser.flag("--all", all_, "Profile every registered timeable or, if there is none, every built-in model");
     parser.option("--device", "NAME", options_.device, "Where a MODEL runs: cpu or cuda (default cpu)");
-    declare_model_options(parser, options_.step);
-    output_.declare_json(parser);
+    parser.options(CommandName::profile, step_);
+    output_.declare_formats(parser);
     output_.declare_save(parser, "the profile");
   }
 
@@ -49,6 +48,7 @@ class ProfileCommand final : public Command {
     const Ranks ranks(output_, "profile");
     if (ranks.launch() && all_) throw UsageError("Under torchrun, name one MODEL or timeable instead of --all.");
     output_.check();
+    options_.step = step_.values;
     options_.record_shapes = !no_shapes_;
     options_.profile_memory = !no_memory_;
     options_.with_stack |= group_by_ == "stack";
@@ -56,13 +56,10 @@ class ProfileCommand final : public Command {
     if (list_ || all_) load_files();
     if (list_) return list();
     if (all_) return profile_all();
-    Profile profile = [&] {
-      const DivertedStdout diverted;
-      return time_timeable(names_.front(), options_);
-    }();
+    Profile profile = diverted([&] { return engine().time_timeable(names_.front(), options_); });
     profile.group_by = group_by_;
     if (!output_.save.empty()) profile.save(output_.save, output_.force);
-    ranks.print_report(output_.json ? to_json(profile, group_by_) : to_text(profile, group_by_, top_),
+    ranks.print_report(profile, to_text(profile, group_by_, top_),
                        {{profile.name, Samples{profile.step_seconds}.median(), profile.peak_bytes.value_or(0)}});
     return 0;
   }
@@ -76,37 +73,37 @@ class ProfileCommand final : public Command {
     if (!list_ && !all_ && names_.size() != 1) throw UsageError("Name one MODEL or timeable, or give --list or --all.");
     if ((list_ || all_) && !output_.save.empty())
       throw UsageError("--save holds one profile. Redirect --json instead.");
+    if ((list_ || all_) && !output_.files.empty())
+      throw UsageError("--html, --markdown and --csv hold one profile. Name one MODEL or timeable.");
   }
 
   void load_files() const {
-    const DivertedStdout diverted;
+    const DivertedStdout diversion;
     for (const std::string& file : names_) {
-      if (!file.ends_with(".py") || !profile_frontend().load) {
+      if (!file.ends_with(".py") || !engine().profile_frontend().load) {
         throw UsageError(
             fmt::format("--list and --all take no name, only a FILE.py that registers timeables, but got '{}'.", file));
       }
-      profile_frontend().load(file);
+      engine().profile_frontend().load(file);
     }
-    if (!names_.empty() && list_timeables().empty()) {
+    if (!names_.empty() && engine().list_timeables().empty()) {
       throw UsageError(fmt::format("{} registers no timeable. Use @dryfit.register_timeable.", join(names_, ", ")));
     }
   }
 
   [[nodiscard]] int list() const {
     if (output_.json) {
-      print(dump_json({{"schema", kJsonSchema}, {"timeables", list_timeables()}, {"models", workload_names()}}));
+      print(dump_json(
+          {{"schema", kJsonSchema}, {"timeables", engine().list_timeables()}, {"models", engine().workload_names()}}));
       return 0;
     }
-    for (const std::string& name : list_timeables()) print(printable(name));
-    for (const std::string& name : workload_names()) print("builtin:" + printable(name));
+    for (const std::string& name : engine().list_timeables()) print(printable(name));
+    for (const std::string& name : engine().workload_names()) print("builtin:" + printable(name));
     return 0;
   }
 
   [[nodiscard]] int profile_all() const {
-    const std::vector<TimedOutcome> outcomes = [&] {
-      const DivertedStdout diverted;
-      return time_all_timeables(options_);
-    }();
+    const std::vector<TimedOutcome> outcomes = diverted([&] { return engine().time_all_timeables(options_); });
     Json object = {{"schema", kJsonSchema}, {"profiles", Json::array()}, {"failed", Json::array()}};
     for (const auto& [name, profile, error] : outcomes) {
       if (!profile) {
@@ -124,6 +121,7 @@ class ProfileCommand final : public Command {
 
   std::vector<std::string> names_;
   ProfileOptions options_;
+  GivenOptions step_;
   bool no_shapes_ = false;
   bool no_memory_ = false;
   bool list_ = false;

@@ -13,16 +13,16 @@ namespace dryfit::cli {
 /// Under torchrun, every rank saves a file of its own, and rank 0 prints one summary of all.
 class Ranks {
  public:
-  /// Under torchrun, turns --save into this rank's file, "NAME.rank3.json", whether or not it was given.
+  /// Under torchrun, gives each output file this rank's number, "NAME.rank3.json", and saves even without --save.
   Ranks(Output& output, const std::string& command);
 
   [[nodiscard]] const std::optional<Launch>& launch() const { return launch_; }
-  /// Prints `report`, which is text or JSON as `output` asks. Under torchrun only rank 0 does, and adds the summary.
-  void print_report(const std::string& report, const std::vector<RankFigures>& figures) const;
+  /// As `Output::write`. Under torchrun only rank 0 prints, and it adds the summary to text and JSON.
+  void print_report(const Reportable& result, const std::string& text, const std::vector<RankFigures>& figures) const;
 
  private:
   const Output& output_;
-  std::optional<Launch> launch_ = Launch::join();
+  std::optional<Launch> launch_ = engine().join_launch();
 };
 
 }  // namespace dryfit::cli

@@ -1,7 +1,6 @@
 #include "dryfit/report.h"
 
 #include "cli/command.h"
-#include "cli/exports.h"
 #include "cli/output.h"
 
 namespace dryfit::cli {
@@ -12,23 +11,25 @@ class ReportCommand final : public Command {
   void declare(Parser& parser) override {
     parser.argument("FILE", file_, "What estimate, run, measure, profile or operator wrote with --save");
     parser.flag("--layers", layers_, "Add a table of every layer of a Recording");
-    exports_.declare(parser, /*with_traces=*/true);
+    output_.declare_formats(parser);
+    output_.declare_traces(parser);
   }
 
   int run() override {
-    exports_.check({file_});
+    output_.check({file_});
     const AnyResult result = load(file_);
     const auto* estimate = std::get_if<Estimate>(&result);
     if (layers_ && estimate == nullptr) throw UsageError("Only a Recording has layers. Leave out --layers.");
-    exports_.write(result, layers_ ? to_text(*estimate, true) : render(result, Format::text));
-    if (exports_.empty()) tell("\nNext: dryfit report " + shell_word(file_) + " --html report.html");
+    output_.write(result, layers_ ? to_text(*estimate, true) : render(result, Format::text));
+    if (output_.files.empty() && !output_.json)
+      tell("\nNext: dryfit report " + shell_word(file_) + " --html report.html");
     return 0;
   }
 
  private:
   std::string file_;
   bool layers_ = false;
-  Exports exports_;
+  Output output_;
 };
 
 }  // namespace

@@ -13,9 +13,7 @@ class RunCommand final : public Command {
  public:
   void declare(Parser& parser) override {
     parser.rest("SCRIPT", command_, "The script, or -m MODULE, and its arguments. dryfit's options come before it");
-    options_.device.job.world_size = kNotGiven;
-    declare_job_options(parser, options_.device.job);
-    declare_gpu_options(parser, options_.device.gpu, options_.device.memory, options_.device.allocator);
+    parser.options(CommandName::run, device_);
     parser.option(
         "--steps", "N|all",
         [this](const std::string& text) {
@@ -24,28 +22,32 @@ class RunCommand final : public Command {
         },
         "Stop when an optimizer step beyond these would begin (default 3)");
     parser.flag("--layers", layers_, "Add a table of every layer");
-    output_.declare_json(parser);
+    output_.declare_formats(parser);
+    output_.declare_traces(parser);
     output_.declare_save(parser, "the Recording");
   }
 
   int run() override {
     output_.check();
-    std::int64_t& world_size = options_.device.job.world_size;
-    options_.as_torchrun = world_size != kNotGiven;
-    if (world_size == kNotGiven) world_size = 1;
+    const Options& device = device_.values;
+    options_.device = {.gpu = device.gpu, .memory = device.memory, .allocator = device.allocator, .job = device.job};
+    options_.as_torchrun = device_.given.contains("world-size");
     // The script may change the current folder.
-    const std::filesystem::path save = output_.save.empty() ? "" : std::filesystem::absolute(output_.save);
-    std::optional<DivertedStdout> diverted;
-    if (output_.json) diverted.emplace();
-    const RunResult result = dryfit::run(command_, options_);
-    diverted.reset();
-    if (options_.device.gpu == kDefaultGpu && script_is_given_a_card()) {
+    if (!output_.save.empty()) output_.save = std::filesystem::absolute(output_.save);
+    for (auto& [format, file] : output_.files) {
+      if (file != "-") file = std::filesystem::absolute(file);
+    }
+    const bool prints_text = output_.printed_format() == Format::text;
+    const auto run_script = [&] { return engine().run(command_, options_); };
+    const RunResult result = prints_text ? run_script() : diverted(run_script);
+    if (!device_.given.contains("gpu") && script_is_given_a_card()) {
       tell("dryfit: the --gpu after the script went to the script. dryfit's own options come before it.");
     }
     // In this order a failed save keeps the report, and a failed print keeps the file.
-    if (!output_.json) tell("\n" + to_text(result.estimate, layers_));
-    if (!save.empty()) result.estimate.recording->save(save, output_.force);
-    if (output_.json) print(to_json(result.estimate));
+    if (prints_text) tell("\n" + to_text(result.estimate, layers_));
+    if (!output_.save.empty()) result.estimate.recording->save(output_.save, output_.force);
+    output_.write_files(result.estimate);
+    if (!prints_text) print(render(result.estimate, output_.printed_format()));
     return result.status;
   }
 
@@ -57,6 +59,7 @@ class RunCommand final : public Command {
   }
 
   std::vector<std::string> command_;
+  GivenOptions device_;
   RunOptions options_;
   bool layers_ = false;
   Output output_;

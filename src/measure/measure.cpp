@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "dryfit/internal/apply_case.h"
+#include "dryfit/internal/option_table.h"
 #include "dryfit/internal/random_state.h"
 #include "dryfit/internal/real_machine.h"
 #include "dryfit/internal/timing.h"
@@ -20,17 +21,10 @@ namespace {
 
 // A batch of 1 is also what a model with fixed inputs gets, so it is listed only once a model has used it.
 Study::Facts measured_settings(Options options, bool uses_batch = false) {
-  Study::Facts settings;
-  if (uses_batch || options.batch != 1) settings.emplace_back("batch", std::to_string(options.batch));
-  if (options.seq) settings.emplace_back("seq", std::to_string(*options.seq));
-  if (!options.input.empty()) settings.emplace_back("input", format_shape(options.input));
-  if (!options.precision.empty()) settings.emplace_back("precision", lower_case(options.precision));
-  if (options.lora) settings.emplace_back("lora", std::to_string(*options.lora));
-  if (options.checkpoint) settings.emplace_back("checkpoint", "");
-  if (options.checkpoint_blocks) settings.emplace_back("checkpoint-blocks", std::to_string(*options.checkpoint_blocks));
-  options.gradient_case.clear();
-  std::ranges::copy(gradient_settings(options), std::back_inserter(settings));
-  return settings;
+  options.precision = lower_case(options.precision);
+  options.optimizer = Options{}.optimizer;  // A measurement has none.
+  options.gradient_case.clear();            // Each row names its own.
+  return uses_batch ? settings_of(options, {"batch"}) : settings_of(options);
 }
 
 std::vector<std::string> cases_to_measure(const Options& options, const MeasureOptions& how) {

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "dryfit/gradient_case.h"
+#include "dryfit/internal/option_table.h"
 #include "dryfit/lean.h"
 #include "dryfit/units.h"
 
@@ -23,11 +24,9 @@ void check_step_count(std::string_view option, std::int64_t count) {
 
 void validate_measurement(const Options& options, const MeasureOptions& how) {
   validate_cases(options, how.cases);
-  refuse_prediction_options(options);
-  if (options.inference || options.accumulate > 1 || options.step_in_backward) {
-    throw UsageError(
-        "A measurement is one forward and backward pass. Drop inference, accumulate and step_in_backward.");
-  }
+  Options without_optimizer = options;
+  without_optimizer.optimizer = Options{}.optimizer;  // The library ignores it, so one Options serves estimate too.
+  refuse_other_options(CommandName::measure, {without_optimizer});
   if (Lean::is_active()) throw UsageError("Inside a lean block no stock step can be measured. Use the option lean.");
   check_step_count("repeats", how.repeats);
   check_step_count("warmup", how.warmup);
@@ -40,12 +39,6 @@ void validate_measurement(const Options& options, const MeasureOptions& how) {
   }
   if (how.what_if && (options.lora || !options.freeze.empty())) {
     throw UsageError("--what-if compares steps that train all parameters. Drop it, or --lora and --freeze.");
-  }
-}
-
-void refuse_prediction_options(const Options& options) {
-  if (options.gpu != kDefaultGpu || options.allocator || options.steps) {
-    throw UsageError("gpu, allocator and steps apply to predictions, not to a real device. Drop them.");
   }
 }
 

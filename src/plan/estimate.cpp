@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "device/machine.h"
 #include "dryfit/internal/apply_case.h"
+#include "dryfit/internal/option_table.h"
 #include "dryfit/internal/random_state.h"
 #include "dryfit/internal/saved_bytes.h"
 #include "dryfit/internal/torch_errors.h"
@@ -93,24 +94,23 @@ void note_unused_parameters(Recording& recording, const Options& options, const 
                    format_count(elements), first)});
 }
 
+// The options as they turned out: with the model's own sizes and precision, and without those that had no effect.
+auto settings_in_force(Options options, const ModelFacts& facts, const TrainingStep& step) {
+  std::set<std::string> always;
+  if (facts.batch) always.insert("batch");
+  if (!options.inference) always.insert("optimizer");
+  options.batch = facts.batch.value_or(1);
+  options.seq = facts.seq;
+  options.input = facts.input;
+  options.precision = describe_precision(options, step);
+  options.optimizer = options.inference ? Options{}.optimizer : lower_case(options.optimizer);
+  options.parallel = parallel_kind(options);
+  if (options.checkpoint_blocks) options.checkpoint_blocks = std::min(*options.checkpoint_blocks, facts.blocks);
+  return settings_of(options, always);
+}
+
 void describe(Recording& recording, const Options& options, const ModelFacts& facts, const TrainingStep& step) {
-  const auto add = [&](bool applies, const char* name, std::string value = "") {
-    if (applies) recording.settings.emplace_back(name, std::move(value));
-  };
-  add(facts.batch.has_value(), "batch", std::to_string(facts.batch.value_or(0)));
-  add(facts.seq.has_value(), "seq", std::to_string(facts.seq.value_or(0)));
-  add(!facts.input.empty(), "input", format_shape(facts.input));
-  add(true, "precision", describe_precision(options, step));
-  add(!options.inference, "optimizer", lower_case(options.optimizer));
-  std::ranges::copy(gradient_settings(options), std::back_inserter(recording.settings));
-  add(options.lora.has_value(), "lora", std::to_string(options.lora.value_or(0)));
-  add(options.accumulate > 1, "accumulate", std::to_string(options.accumulate));
-  add(options.job.world_size > 1, "parallel", parallel_kind(options));
-  add(options.checkpoint, "checkpoint");
-  add(options.checkpoint_blocks.has_value(), "checkpoint-blocks",
-      std::to_string(std::min(options.checkpoint_blocks.value_or(0), facts.blocks)));
-  add(options.step_in_backward, "step-in-backward");
-  add(options.inference, "inference");
+  std::ranges::copy(settings_in_force(options, facts, step), std::back_inserter(recording.settings));
   const std::int64_t replicas = parallel_kind(options) == "tp" ? 1 : options.job.world_size;
   recording.samples_per_step = facts.batch.value_or(0) * options.accumulate * replicas;
   recording.tokens_per_step = recording.samples_per_step * facts.seq.value_or(0);

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "dryfit/internal/choices.h"
+#include "dryfit/internal/option_table.h"
 
 namespace dryfit {
 namespace {
@@ -104,26 +105,6 @@ std::string step_code(const Options& before, const Options& after) {
                                         : share));
   if (steps) code += scales ? "scaler.step(optimizer)\nscaler.update()\n" : "optimizer.step()\n";
   return code;
-}
-
-std::vector<std::string> changed_arguments(const Options& before, const Options& after) {
-  std::vector<std::string> words;
-  const auto add = [&](bool changed, const char* flag, const std::string& value = "") {
-    if (changed) words.emplace_back(flag);
-    if (changed && !value.empty()) words.push_back(value);
-  };
-  add(after.precision != before.precision, "--precision", after.precision);
-  add(after.lora != before.lora, "--lora", std::to_string(after.lora.value_or(0)));
-  add(after.gradient_case != before.gradient_case, "--case", after.gradient_case);
-  add(after.batch != before.batch, "--batch", std::to_string(after.batch));
-  add(after.accumulate != before.accumulate, "--accumulate", std::to_string(after.accumulate));
-  add(after.optimizer != before.optimizer, "--optimizer", after.optimizer);
-  add(after.step_in_backward != before.step_in_backward, "--step-in-backward");
-  add(after.checkpoint_blocks != before.checkpoint_blocks, "--checkpoint-blocks",
-      std::to_string(after.checkpoint_blocks.value_or(0)));
-  add(after.lean != before.lean, "--lean");
-  add(after.allocator != before.allocator, "--allocator", after.allocator.value_or(""));
-  return words;
 }
 
 void add_notes(Plan& plan, const Trial& given, const Trial& planned) {

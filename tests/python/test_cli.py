@@ -1,9 +1,12 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 from conftest import ROOT
+
+import dryfit
 
 MODELS = """
 import torch
@@ -68,6 +71,18 @@ def test_json_is_all_that_reaches_standard_output():
         ("estimate resnet50", 2, "torchvision:NAME"),
         ("estimate builtin:small-cnn --gpu a100", 2, "a100-80gb"),
         ("estimate builtin:small-cnn --bach 2", 2, "Did you mean --batch?"),
+        ("estimate builtin:small-cnn --batch-size 8", 2, "Did you mean --batch?"),
+        ("estimate builtin:small-cnn --batch_size 8", 2, "Did you mean --batch?"),
+        ("estimate builtin:small-cnn --batch-size=8", 2, "Unknown option --batch-size. Did you mean --batch?"),
+        ("fit builtin:small-cnn --seq-len 8", 2, "Did you mean --seq?"),
+        ("measure builtin:small-cnn --gradient-checkpointing", 2, "Did you mean --checkpoint"),
+        ("profile builtin:small-cnn --gradient_accumulation_steps 2", 2, "Did you mean --accumulate?"),
+        ("run --world_size=2 models.py", 2, "Did you mean --world-size?"),
+        ("measure builtin:small-cnn --gpu=t4", 2, "measure has no option --gpu"),
+        ("estimate builtin:small-cnn --memory 1,5GiB", 2, "not a memory size"),
+        ("estimate builtin:small-cnn --memory 0,500GiB", 2, "not a memory size"),
+        ("estimate builtin:small-cnn --save a.html --html ./a.html", 2, "named twice"),
+        ("estimate builtin:small-cnn --json --csv -", 2, "Only one format"),
         ("estimate builtin:small-cnn --batch 0", 2, "--batch must be between 1 and"),
         ("estimate builtin:small-cnn --batch -4", 2, "--batch must be between 1 and"),
         ("estimate builtin:small-cnn --input (1,28,28", 2, "not a shape"),
@@ -127,6 +142,8 @@ def test_bad_input_gets_one_clear_line(cli, words, status, message):
         (["--gpu", "NVIDIA GeForce RTX 4090"], ["--gpu", "rtx4090"]),
         (["--gpu", "RTX 4090"], ["--gpu", "rtx4090"]),
         (["--memory", "24 GiB"], ["--memory", "24576MiB"]),
+        (["--memory", "1,024MiB"], ["--memory", "1GiB"]),
+        (["--memory", "1,024.5 MiB"], ["--memory", "1,049,088 KiB"]),
         (["--memory", "24GB"], ["--memory", "24000000000B"]),
         (["--input", "(3, 32, 32)"], ["--input", "3x32x32"]),
         (["--input", "3,32,32"], ["--input", "3X32X32"]),
@@ -138,6 +155,68 @@ def test_bad_input_gets_one_clear_line(cli, words, status, message):
 def test_options_as_people_type_them(cli, typed, plain):
     first, second = (cli("estimate", "builtin:small-cnn", "--json", *words).json for words in (typed, plain))
     assert first == second
+
+
+@pytest.mark.parametrize(
+    ("keyword", "meant"), [("batch_size", "batch"), ("seq_len", "seq"), ("worldsize", "world_size"), ("lorra", "lora")]
+)
+@pytest.mark.parametrize("function", ["estimate", "fit"])
+def test_a_near_miss_in_python_gets_a_suggestion(function, keyword, meant):
+    with pytest.raises(dryfit.UsageError, match=rf"Did you mean {meant}\?"):
+        getattr(dryfit, function)("builtin:small-cnn", **{keyword: 8})
+
+
+@pytest.mark.parametrize("option", [{"gpu": "a100-80gb"}, {"accumulate": 2}, {"world_size": 2}, {"inference": True}])
+def test_an_option_of_another_command_is_refused(option):
+    with pytest.raises(dryfit.UsageError, match=f"{next(iter(option))} does not apply to measure"):
+        dryfit.measure("builtin:small-cnn", **option)
+
+
+def test_sizes_are_read_as_reports_print_them(cli):
+    limit = re.search(
+        r"[\d,]{5,} MiB", cli("estimate", "builtin:small-cnn", "--memory", "2GiB", "--save", "a.json").out
+    )
+    assert cli("estimate", "builtin:small-cnn", "--memory", limit[0]).status == 0
+    assert cli("compare", "a.json", "a.json", "--max-growth", "1,024 MiB").status == 0
+    assert cli("replay", ROOT / "tests/fixtures/trace.jsonl", "--memory", "1,024MiB").status == 0
+    assert (
+        dryfit.assert_fits("builtin:small-cnn", memory="2,048 MiB", max_peak="1,024 MiB").memory.limit_bytes == 2 << 30
+    )
+
+
+def test_estimate_writes_what_report_would(cli, tmp_path):
+    def files(stem):
+        return [word for kind in ("html", "markdown", "csv") for word in (f"--{kind}", f"{stem}.{kind}")]
+
+    assert "FITS" in cli("estimate", "builtin:small-cnn", "--save", "step.json", *files("direct")).out
+    assert cli("report", "step.json", *files("later")).status == 0
+    for direct in tmp_path.glob("direct.*"):
+        assert direct.read_text() == direct.with_stem("later").read_text()
+    assert cli("estimate", "builtin:small-cnn", "--csv", "-").out == (tmp_path / "later.csv").read_text()
+
+
+WITHOUT_TORCH = """
+import sys
+from dryfit.__main__ import main
+for words in {commands!r}:
+    sys.argv[1:] = words
+    assert main() == 0, words
+assert "torch" not in sys.modules and "libtorch" not in open("/proc/self/maps").read()
+"""
+
+
+def test_the_commands_that_only_read_do_not_load_torch(cli):
+    recording, trace = (str(ROOT / "tests/fixtures" / name) for name in ("recording-v1.json", "trace.jsonl"))
+    names = re.findall(r"^  (\w+)  ", cli("--help").out, re.MULTILINE)
+    assert {"estimate", "gpus"} < set(names)
+    commands = [["--help"], ["--version"], *([name, "--help"] for name in names), ["gpus"], ["replay", trace]]
+    commands += [["report", recording, "--html", "page.html"], ["compare", recording, recording]]
+    subprocess.run([sys.executable, "-c", WITHOUT_TORCH.format(commands=commands)], check=True, capture_output=True)
+
+
+def test_the_help_names_every_built_in_operator(cli):
+    kinds = re.search(r"A KIND is (.*?transposed)", cli("operator", "none", "--size", "4").err)[1]
+    assert kinds in " ".join(cli("operator", "--help").out.split())
 
 
 def test_a_step_that_does_not_fit_is_still_an_answer(cli):

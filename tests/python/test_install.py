@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -6,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from dryfit import _torch_version
+from dryfit import _binaries
 
 PROJECT = """
 cmake_minimum_required(VERSION 3.25)
@@ -38,7 +39,21 @@ def test_an_outside_cmake_project_finds_it(tmp_path):
     assert run("build/outside") == "74240"
 
 
-def test_a_mismatched_torch_is_explained(monkeypatch):
-    monkeypatch.setattr(torch, "__version__", "2.9.1")
-    with pytest.raises(ImportError, match=r"built for torch 2\.1.*torch 2\.9\.1 is installed.*pip install"):
-        _torch_version.check()
+def with_torch(version, folder, *words):
+    """Runs Python beside a torch that has nothing but its version, and fails if it is imported."""
+    (folder / "torch").mkdir()
+    (folder / "torch" / "__init__.py").write_text("raise RuntimeError('torch was imported')")
+    (folder / "torch" / "version.py").write_text(f"__all__ = ['__version__']\n__version__ = '{version}'\n")
+    environment = {**os.environ, "PYTHONPATH": str(folder)}
+    return subprocess.run([sys.executable, *words], env=environment, cwd=folder, capture_output=True, text=True)
+
+
+def test_a_mismatched_torch_is_explained(tmp_path):
+    other = next(version for version in _binaries.SUPPORTED if not torch.__version__.startswith(version))
+    error = with_torch(f"{other}.1+cpu", tmp_path, "-c", "import dryfit").stderr.splitlines()[-1]
+    assert re.match(rf"ImportError: dryfit was built for torch 2\.\d+, but torch {other}\.1 is .*pip install", error)
+
+
+def test_an_unsupported_torch_is_explained(tmp_path):
+    error = with_torch("2.1.0", tmp_path, "-c", "import dryfit").stderr.splitlines()[-1]
+    assert "torch 2.1.0 is installed" in error and f"to {_binaries.SUPPORTED[-1]}" in error

@@ -8,6 +8,7 @@
 #include "dryfit/error.h"
 #include "dryfit/gradient_case.h"
 #include "dryfit/internal/choices.h"
+#include "dryfit/internal/option_table.h"
 #include "dryfit/units.h"
 
 namespace dryfit {
@@ -113,19 +114,18 @@ void validate(const Options& options) {
     throw UsageError(
         "--step-in-backward would update before the ranks have shared their gradients. Drop it, or --world-size.");
   }
-  constexpr std::int64_t kLargestSize = std::int64_t{1} << 40;
-  constexpr std::int64_t kMostRepeats = 1024;  // Each one is really run.
-  check_count("batch", options.batch, kLargestSize);
-  check_count("seq", options.seq, kLargestSize);
-  check_count("lora", options.lora, kLargestSize);
-  check_count("accumulate", options.accumulate, kMostRepeats);
-  check_count("checkpoint-blocks", options.checkpoint_blocks, kLargestSize);
-  check_count("steps", options.steps, kMostRepeats);
-  double elements = static_cast<double>(options.batch) * static_cast<double>(options.seq.value_or(1));
-  for (const std::int64_t size : options.input) {
-    check_count("input", size, kLargestSize);
-    elements *= static_cast<double>(size);
+  for (const Option& option : option_table()) {
+    if (!option.most) continue;
+    option.visit(options, [&]<typename Value>(const Value& value) {
+      if constexpr (std::is_same_v<Value, Option::Shape>) {
+        for (const std::int64_t size : value) check_count(option.name, size, *option.most);
+      } else if constexpr (std::is_convertible_v<Value, std::optional<std::int64_t>>) {
+        check_count(option.name, value, *option.most);
+      }
+    });
   }
+  double elements = static_cast<double>(options.batch) * static_cast<double>(options.seq.value_or(1));
+  for (const std::int64_t size : options.input) elements *= static_cast<double>(size);
   if (elements > 0x1p52) {
     throw UsageError(fmt::format(
         "The input would have {:.3g} elements, which overflows a tensor's size. Lower --batch, --seq or --input.",
@@ -146,15 +146,6 @@ void validate(const Options& options) {
   if (options.lora && !options.gradient_case.empty()) {
     throw UsageError("--lora and --case both say what is trained. Drop one of them; --freeze works with either.");
   }
-}
-
-std::vector<std::pair<std::string, std::string>> gradient_settings(const Options& options) {
-  std::vector<std::pair<std::string, std::string>> settings;
-  if (!options.gradient_case.empty()) settings.emplace_back("case", options.gradient_case);
-  if (!options.freeze.empty()) settings.emplace_back("freeze", join(options.freeze, ","));
-  if (options.norm_eval) settings.emplace_back("norm-eval", "");
-  if (options.lean) settings.emplace_back("lean", "");
-  return settings;
 }
 
 }  // namespace dryfit

@@ -5,13 +5,13 @@
 
 #include "base/text.h"
 #include "dryfit/error.h"
+#include "dryfit/internal/option_table.h"
 #include "dryfit/internal/random_state.h"
 #include "dryfit/internal/real_machine.h"
 #include "dryfit/internal/training_step.h"
 #include "dryfit/registry.h"
 #include "dryfit/timeable.h"
 #include "measure/failure.h"
-#include "measure/validation.h"
 
 namespace dryfit {
 namespace {
@@ -25,8 +25,7 @@ class ModelTimeable final : public TrainingTimeable {
         options_(options.step),
         device_(find_real_device(options.device)) {
     validate(options_);
-    refuse_prediction_options(options_);
-    if (!options_.memory.empty()) throw UsageError("A profile cannot limit memory. Drop that option.");
+    refuse_other_options(CommandName::profile, {options_});
     name = workload_->name();
     options_.batch = scaled(options_.batch);
   }

@@ -1,0 +1,34 @@
+// Joins the commands, which are built without torch, to the functions that need it.
+
+#include "dryfit/internal/engine.h"
+
+#include "dryfit/cli.h"
+#include "dryfit/estimate.h"
+#include "dryfit/registry.h"
+#include "dryfit/version.h"
+
+namespace dryfit::cli {
+
+int main(int argc, const char* const* argv) {
+  static constexpr Engine kEngine = {.estimate = estimate,
+                                     .estimate_cases = estimate_cases,
+                                     .choose_goal = choose_goal,
+                                     .fit = fit,
+                                     .fit_on_every_gpu = fit_on_every_gpu,
+                                     .find_workload = find_workload,
+                                     .workload_names = workload_names,
+                                     .run = run,
+                                     .measure = measure,
+                                     .time_timeable = time_timeable,
+                                     .time_all_timeables = time_all_timeables,
+                                     .list_timeables = list_timeables,
+                                     .profile_frontend = profile_frontend,
+                                     .analyze_operator = analyze_operator,
+                                     .join_launch = Launch::join,
+                                     .gather = &Launch::gather};
+  host().torch_version = kTorchVersion;
+  host().engine = &kEngine;
+  return run_command_line(argc, argv).value();
+}
+
+}  // namespace dryfit::cli
