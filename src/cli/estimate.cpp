@@ -41,9 +41,8 @@ class EstimateCommand final : public Command {
       throw UsageError(
           "--layers and --save are about one step, as are --perfetto and --snapshot. Use --case with them.");
     }
-    if (!output_.files.empty()) throw UsageError("--cases prints text or JSON.");
     const CaseComparison result = diverted([&] { return engine().estimate_cases(model_, cases_, options_.values); });
-    print(output_.json ? to_json(result) : to_text(result));
+    output_.write(result, to_text(result));
     return 0;
   }
 

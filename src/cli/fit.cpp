@@ -13,10 +13,11 @@ class FitCommand final : public Command {
                   "The size to search for (default batch). With --batch alone, fit gives the ways to make that batch "
                   "fit. --gpu all gives a table over GPUs");
     parser.options(CommandName::fit, options_);
-    output_.declare_json(parser);
+    output_.declare_formats(parser);
   }
 
   int run() override {
+    output_.check();
     const Options& options = options_.values;
     const FitGoal goal = engine().choose_goal(vary_, options_.given.contains("batch"), options_.given.contains("seq"));
     if (lower_case(options.gpu) == "all") {
@@ -28,10 +29,7 @@ class FitCommand final : public Command {
   }
 
  private:
-  template <typename Result>
-  void write(const Result& result) const {
-    print(output_.json ? to_json(result) : to_text(result));
-  }
+  void write(const Reportable& result) const { output_.write(result, render(result, Format::text)); }
 
   std::string model_;
   std::string vary_;

@@ -10,8 +10,6 @@
 
 namespace dryfit::cli {
 
-using Reportable = AnyResult;
-
 /// Where a command's result goes.
 struct Output {
   bool json = false;

@@ -25,12 +25,13 @@ class ReplayCommand final : public Command {
               std::clamp<std::int64_t>(parse_integer("--device", text), -1, std::numeric_limits<int>::max()));
         },
         "Which GPU of the snapshot (default: one that ran out, or the busiest)");
-    output_.declare_json(parser);
+    output_.declare_formats(parser);
   }
 
   int run() override {
+    output_.check({file_});
     const ReplayResult result = replay(file_, options_);
-    print(output_.json ? to_json(result) : to_text(result));
+    output_.write(result, to_text(result));
     return 0;
   }
 

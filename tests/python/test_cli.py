@@ -1,3 +1,4 @@
+import csv
 import json
 import re
 import subprocess
@@ -193,6 +194,25 @@ def test_estimate_writes_what_report_would(cli, tmp_path):
     for direct in tmp_path.glob("direct.*"):
         assert direct.read_text() == direct.with_stem("later").read_text()
     assert cli("estimate", "builtin:small-cnn", "--csv", "-").out == (tmp_path / "later.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "fit builtin:small-cnn --memory 1GiB",
+        "fit builtin:small-cnn --batch 2 --gpu all",
+        "estimate builtin:small-cnn --cases all,input",
+        "operator diagonal --size 8 --no-timing",
+        f"replay {ROOT}/tests/fixtures/trace.jsonl",
+    ],
+    ids=lambda words: words[:32],
+)
+def test_every_result_can_be_written_directly(cli, tmp_path, words):
+    outcome = cli(*words.split(), "--html", "a.html", "--markdown", "a.md", "--csv", "-")
+    assert outcome.status == 0 and outcome.err.splitlines() == ["Wrote a.html", "Wrote a.md"]
+    header, *rows = csv.reader(outcome.out.splitlines())
+    assert rows and {len(row) for row in rows} == {len(header)}
+    assert "</html>" in (tmp_path / "a.html").read_text() and (tmp_path / "a.md").read_text().startswith("#")
 
 
 WITHOUT_TORCH = """
