@@ -35,6 +35,9 @@ class Frontend {
   /// The plain tensor inside one of the frontend's own wrappers, such as a DTensor's shard.
   virtual at::Tensor unwrap(const at::Tensor& wrapper) = 0;
 
+  /// A value that needs real data is about to reach the program, so what it writes from now on may be wrong. May throw.
+  virtual void value_made_up() {}
+
   /// Runs `wait`, which blocks on another thread, without holding any lock that thread may need.
   virtual void while_blocked(const std::function<void()>& wait) = 0;
 };

@@ -1,14 +1,13 @@
 """dryfit's exceptions, and the one-line form of everyone else's."""
 
+import importlib.util
 import os
 import sysconfig
 import traceback
 from types import TracebackType
 
-import torch
-
 _OURS = os.path.dirname(__file__) + os.sep
-_TORCH = os.path.dirname(torch.__file__) + os.sep
+_TORCH = os.path.dirname(getattr(importlib.util.find_spec("torch"), "origin", None) or "torch/") + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _PACKAGES = "-packages" + os.sep  # Debian's are dist-packages.
 _HINTS = {"Expected more than 1 value per channel": "Batch norm cannot train on one value: use --batch 2 or more."}

@@ -23,18 +23,18 @@ def _namespaces(module_name: str) -> Iterator[object]:
 class Patches(contextlib.ExitStack):
     """Puts every attribute back, last first, when it closes.
 
-    Code may have copied a stand-in by then. Modules that were imported meanwhile get the original under their own
+    Code may have copied a replacement by then. Modules that were imported meanwhile get the original under their own
     names, and any other copy of a function passes its calls on to the original.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        # By the stand-in's id: the stand-in, which keeps that id taken, and the original.
-        self._stand_ins: dict[int, tuple[object, Any]] = {}
+        # By the replacement's id: the replacement, which keeps that id taken, and the original.
+        self._replacements: dict[int, tuple[object, Any]] = {}
 
     def set(self, owner: object, name: str, value: Any) -> None:
         if isinstance(value, FunctionType | MethodType | type):
-            value = self._stand_in(value, getattr(owner, name, None))
+            value = self._replacement(value, getattr(owner, name, None))
         original = vars(owner).get(name, _ABSENT)
         setattr(owner, name, value)
         if original is _ABSENT:
@@ -46,22 +46,27 @@ class Patches(contextlib.ExitStack):
         for name, value in values.items():
             self.set(owner, name, value)
 
-    def _stand_in(self, value: Callable[..., Any], original: Any) -> Callable[..., Any]:
-        in_place = self._stand_ins
+    def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+        """Sends a function's calls to `wrapper(original, *args, **kwargs)`. A missing one is an AttributeError."""
+        original = getattr(owner, name)
+        self.set(owner, name, functools.wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
+
+    def _replacement(self, value: Callable[..., Any], original: Any) -> Callable[..., Any]:
+        in_place = self._replacements
 
         def while_open(*args: Any, **kwargs: Any) -> Any:
             return (value if in_place else original)(*args, **kwargs)
 
-        if not self._stand_ins:
-            self.callback(self._retire_stand_ins, frozenset(sys.modules))
-        stand_in = value if isinstance(value, type) else functools.update_wrapper(while_open, value)
-        self._stand_ins[id(stand_in)] = (stand_in, original)
-        return stand_in
+        if not self._replacements:
+            self.callback(self._retire_replacements, frozenset(sys.modules))
+        replacement = value if isinstance(value, type) else functools.update_wrapper(while_open, value)
+        self._replacements[id(replacement)] = (replacement, original)
+        return replacement
 
-    def _retire_stand_ins(self, earlier_modules: frozenset[str]) -> None:
-        retired = self._stand_ins.copy()
-        self._stand_ins.clear()
-        self._stand_ins = {}  # If it is used again, the old stand-ins must not come back to life.
+    def _retire_replacements(self, earlier_modules: frozenset[str]) -> None:
+        retired = self._replacements.copy()
+        self._replacements.clear()
+        self._replacements = {}  # If it is used again, the old replacements must not come back to life.
         for module_name in sys.modules.copy().keys() - earlier_modules:
             for owner in _namespaces(module_name):
                 for name, value in list(vars(owner).items()):

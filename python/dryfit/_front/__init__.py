@@ -1,9 +1,9 @@
 """What Python adds to an open virtual GPU: torch.cuda, and knowing which module and line is running."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from dryfit import _C, _errors
+from dryfit import _C, _errors, _integrations
 from dryfit._front import cuda, cudnn, distributed, kernels, modules, moves, savers, steps
 from dryfit._imports import ImportHooks
 from dryfit._patches import Patches
@@ -20,7 +20,8 @@ class Front:
     def __init__(self, gpu: _C.VirtualGpu) -> None:
         global _open
         self.gpu = gpu
-        self._patches = patches = Patches()  # Import hooks go on adding to it.
+        self.on_made_up_value: Callable[[], None] = lambda: None
+        self.patches = patches = Patches()  # Import hooks go on adding to it.
         with contextlib.ExitStack() as on_failure:
             on_failure.push(patches)
             cuda.install(patches, gpu)
@@ -33,17 +34,19 @@ class Front:
             self.moves = moves.Moves(patches)
             self.modules = modules.ModuleTracker(patches, gpu)
             self.steps = steps.StepTracker(patches, gpu, self.modules)
+            for library in _integrations.libraries():
+                library.install_on_gpu(self)
             on_failure.pop_all()
         _open = self
 
     def keep_savers_guarded(self) -> None:
         """Leaves the guards on saving in place when the virtual GPU closes."""
-        self._patches.callback(self._saver_patches.pop_all)
+        self.patches.callback(self._saver_patches.pop_all)
 
     def close(self) -> None:
         global _open
         _open = None
-        self._patches.close()
+        self.patches.close()
 
 
 def current() -> Front | None:

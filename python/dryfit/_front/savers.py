@@ -21,16 +21,6 @@ from dryfit._patches import Patches
 # Written in place of a checkpoint that goes to an open file or a buffer, so that it is known wherever it ends up.
 PLACEHOLDER = b"dryfit skipped a checkpoint of tensors without contents"
 
-# Each writes a folder. Skipping only the weights would leave a real checkpoint with another run's other files.
-_FOLDER_SAVERS = {
-    "transformers.modeling_utils": ("PreTrainedModel", ["save_pretrained", "push_to_hub"]),
-    "transformers.trainer": ("Trainer", ["_save_checkpoint", "save_model", "save_state", "push_to_hub"]),
-    "peft.peft_model": ("PeftModel", ["save_pretrained", "push_to_hub"]),
-    "diffusers.models.modeling_utils": ("ModelMixin", ["save_pretrained", "push_to_hub"]),
-    "huggingface_hub.hub_mixin": ("PyTorchModelHubMixin", ["save_pretrained", "push_to_hub"]),
-    "accelerate.accelerator": ("Accelerator", ["save_state", "save_model"]),
-}
-
 
 class _Inspector(pickle.Pickler):
     """Finds every tensor that pickling an object would reach."""
@@ -67,20 +57,17 @@ def _is_path(target: object) -> bool:
 class Savers:
     def __init__(self, patches: Patches, gpu: _C.VirtualGpu, imports: ImportHooks) -> None:
         self.skipped: dict[str, Any] = {}  # By absolute path: what torch.save was given, without contents, or None.
-        self.protects: Callable[[Any], bool] = lambda _path: False  # Against contents too, however real.
+        self.protects: Callable[[Any], bool] = lambda _path: False  # Files that not even real contents may replace.
         self._patches = patches
         self._gpu = gpu
         for owner in (torch, torch.serialization):
             patches.set(owner, "save", self._guarded_save(owner.save))
-        imports.after("safetensors.torch", self._guard_safetensors)
         imports.after("torch.distributed.checkpoint.state_dict_saver", self._guard_distributed)
-        for module, (class_name, methods) in _FOLDER_SAVERS.items():
-            imports.after(module, functools.partial(self._guard_methods, class_name, methods))
         for scripted in (torch.jit, torch.jit.RecursiveScriptModule):
-            self._guard(scripted, "save", lambda module, *_, **__: lacks_contents(list(module.state_dict().values())))
-        self._guard(torch.export, "save", lambda ep, *_, **__: lacks_contents(list(ep.state_dict.values())))
+            self.guard(scripted, "save", lambda module, *_, **__: lacks_contents(list(module.state_dict().values())))
+        self.guard(torch.export, "save", lambda ep, *_, **__: lacks_contents(list(ep.state_dict.values())))
         imports.after(
-            "torch.onnx", lambda module: self._guard(module, "export", lambda model, *_, **__: lacks_contents(model))
+            "torch.onnx", lambda module: self.guard(module, "export", lambda model, *_, **__: lacks_contents(model))
         )
 
     def note(self, what: str) -> None:
@@ -108,12 +95,11 @@ class Savers:
 
         return guarded
 
-    def _guard(
+    def guard(
         self, owner: Any, name: str, applies: Callable[..., bool], result: Callable[[], Any] = lambda: None
     ) -> None:
-        original = getattr(owner, name, None)
-        if original is None:
-            return
+        """Skips the calls of a function that saves for which `applies` is true, and returns `result()` from them."""
+        original = getattr(owner, name)
 
         @functools.wraps(original)
         def guarded(*args: Any, **kwargs: Any) -> Any:
@@ -128,14 +114,6 @@ class Savers:
 
         self._patches.set(owner, name, guarded)
 
-    def _guard_safetensors(self, module: Any) -> None:
-        def applies(tensors: Any = None, *_: Any, **named: Any) -> bool:
-            return lacks_contents(named.get("model", tensors))
-
-        self._guard(module, "save_file", applies)
-        self._guard(module, "save_model", applies)
-        self._guard(module, "save", applies, lambda: PLACEHOLDER)
-
     def _guard_distributed(self, module: Any) -> None:
         def finished() -> Any:
             future = module.Future()
@@ -144,17 +122,19 @@ class Savers:
 
         # The state may be given as objects that only produce their tensors later, so all such saves are skipped.
         for name in ("save", "save_state_dict", "async_save"):
-            self._guard(module, name, lambda *_, **__: True, finished if name == "async_save" else lambda: None)
+            self.guard(module, name, lambda *_, **__: True, finished if name == "async_save" else lambda: None)
             package = sys.modules[module.__package__]
             if hasattr(package, name):
                 self._patches.set(package, name, getattr(module, name))
 
-    def _guard_methods(self, class_name: str, methods: list[str], module: Any) -> None:
+    def guard_folder_savers(self, owner: type, *methods: str) -> None:
+        """These are guarded whole: without its weights, a real checkpoint would still get this run's other files."""
+
         def applies(saver: Any, *_: Any, **__: Any) -> bool:
             return not isinstance(saver, torch.nn.Module) or lacks_contents(list(saver.parameters()))
 
         for method in methods:
-            self._guard(getattr(module, class_name), method, applies)
+            self.guard(owner, method, applies)
 
 
 def _outline(value: Any) -> Any:

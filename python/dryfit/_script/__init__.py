@@ -1,31 +1,33 @@
 """`dryfit run`: a script, run as Python would run it, inside the virtual GPU that is open."""
 
+import dataclasses
 import importlib.util
 import os
 import runpy
 import sys
-import tempfile
 import traceback
+from collections.abc import Callable
 
 import torch
 
-from dryfit import _C, _errors, _front
+from dryfit import _C, _errors, _front, _integrations
 from dryfit._front import distributed
+from dryfit._imports import ImportHooks
 from dryfit._patches import Patches
 from dryfit._script import files, weights
 
-# Experiment trackers, switched off by their own settings.
-_TRACKERS_OFF = {
-    "WANDB_MODE": "disabled",
-    "COMET_START_ONLINE": "0",
-    "COMET_DISABLE_AUTO_LOGGING": "1",
-    "NEPTUNE_MODE": "debug",
-    "CLEARML_OFFLINE_MODE": "1",
-    "SWANLAB_MODE": "disabled",
-    "DISABLE_MLFLOW_INTEGRATION": "TRUE",
-}
 _INTERRUPTED = 130
 _MOST_STEPS_WAITED = 32
+
+
+@dataclasses.dataclass
+class Process:
+    """What an integration is given in a dry run."""
+
+    patches: Patches
+    imports: ImportHooks
+    warn: Callable[[str], None]
+    checkpoints: weights.Checkpoints = dataclasses.field(default_factory=dict)
 
 
 class _Stop(BaseException):
@@ -33,8 +35,8 @@ class _Stop(BaseException):
 
 
 def _set_environment() -> None:
-    os.environ.update(_TRACKERS_OFF)
-    os.environ["MLFLOW_TRACKING_URI"] = "file://" + os.path.join(tempfile.gettempdir(), f"dryfit-mlflow-{os.getuid()}")
+    for library in _integrations.libraries():
+        os.environ.update(library.environment)
     os.putenv("CUDA_VISIBLE_DEVICES", "")  # For child processes and other CUDA libraries; the script does not see it.
 
 
@@ -121,7 +123,10 @@ def run(words: list[bytes], options: _C.RunOptions) -> tuple[_C.ScriptEnd, int]:
     front.keep_savers_guarded()
     files.CheckpointFiles(Patches(), front.savers)
     with Patches() as patches:
-        weights.install(patches, front.imports, front.savers)
+        process = Process(patches, front.imports, front.gpu.warn)
+        weights.install(patches, front.savers, process.checkpoints)
+        for library in _integrations.libraries():
+            library.install_in_dry_run(process)
         patches.set(sys, "stdout", sys.__stdout__)
         end, status = _outcome(command, stops)
         if sys.stdout is not None and not sys.stdout.closed:

@@ -1,11 +1,7 @@
-"""The MODEL forms that need Python. Each library is imported only when it is named."""
-
-from dryfit import _C
-from dryfit._sources import function, huggingface, timm_models, torchvision_models
+"""The source of FILE.py:FUNCTION. The other model sources are in `_models`."""
 
 
 def register() -> None:
-    _C.register_model_source("file", function.from_file)
-    _C.register_model_source("hf", huggingface.resolve)
-    _C.register_model_source("timm", timm_models.resolve)
-    _C.register_model_source("torchvision", torchvision_models.resolve)
+    from dryfit import _models
+
+    _models.register()

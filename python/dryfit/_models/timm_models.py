@@ -6,7 +6,7 @@ from typing import Any
 from dryfit import _C, _model
 from dryfit._errors import UsageError
 from dryfit._libraries import require
-from dryfit._sources import images
+from dryfit._models import images
 
 
 def _make(timm: Any, name: str, options: _C.Options) -> _model.Program:

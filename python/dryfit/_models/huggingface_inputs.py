@@ -8,7 +8,7 @@ import torch
 
 from dryfit import _C
 from dryfit._errors import UsageError
-from dryfit._sources import images
+from dryfit._models import images
 
 _LONGEST_DEFAULT_SEQ = 8192
 _SEQ_WITHOUT_LIMIT = 512

@@ -13,7 +13,7 @@ import torch
 from dryfit import _C, _front, _model
 from dryfit._errors import Error, UsageError
 from dryfit._libraries import require
-from dryfit._sources.huggingface_inputs import make_inputs
+from dryfit._models.huggingface_inputs import make_inputs
 
 
 def _config_file(name: str) -> str:

@@ -9,7 +9,7 @@ import torch
 from dryfit import _C, _model
 from dryfit._errors import UsageError
 from dryfit._libraries import require
-from dryfit._sources import images
+from dryfit._models import images
 
 _BOXES_PER_IMAGE = 8
 _KEYPOINTS = 17
