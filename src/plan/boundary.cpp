@@ -2,10 +2,23 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "dryfit/units.h"
 
 namespace dryfit {
+namespace {
+
+// What a run reserved can include cached memory that it could do without, so its tensors plus the usual waste are the
+// better guide. Only where the tensors fit and the run still failed is the waste itself what matters.
+double likely_need(const Trial& trial) {
+  constexpr double kUsualWaste = 0.03;
+  const auto reserved = static_cast<double>(trial.estimate.memory.needed_bytes);
+  if (!trial.fits() && trial.tensor_bytes() <= trial.limit_bytes()) return reserved;
+  return std::min(static_cast<double>(trial.tensor_bytes()) * (1 + kUsualWaste), reserved);
+}
+
+}  // namespace
 
 void BoundarySearch::add(std::int64_t size, std::optional<Trial> trial) {
   const bool fits = trial && trial->fits();
@@ -44,32 +57,29 @@ std::optional<double> BoundarySearch::bytes_per_size() const {
   return slope > 0 ? std::optional(slope) : std::nullopt;
 }
 
-std::int64_t BoundarySearch::next_size() {
-  constexpr double kGrowth = 16;
-  constexpr double kUsualWaste = 0.03;  // Only steers the guesses.
-  const bool bracketed = fitting_ >= least_ && failing_ <= most_;
-  const std::int64_t middle = fitting_ + ((failing_ - fitting_) / 2);
-  const double reach =
-      std::min(kGrowth * static_cast<double>(std::max<std::int64_t>(fitting_, 1)), static_cast<double>(most_));
+// A quarter of the bracket. Without one, a small share of the size, which doubles with each run on the same side.
+double BoundarySearch::least_move() const {
+  if (is_bracketed()) return static_cast<double>(ceil_div(failing_ - fitting_, 4));
+  return std::ldexp(static_cast<double>(ceil_div(last_ + 1, 256)), std::clamp(streak_ - 1, 0, 40));
+}
+
+std::optional<double> BoundarySearch::aim() const {
   const std::optional<double> slope = bytes_per_size();
-  if (!slope) return failing_ <= most_ ? middle : static_cast<std::int64_t>(reach);
-  if (bracketed && streak_ > 2) return middle;
+  if (!slope) return std::nullopt;
   const Trial& last = trials_.at(last_);
-  const auto limit = static_cast<double>(last.limit_bytes());
-  // A run that fails says how much it lacked. One that fits may hold cached memory that it could do without.
-  const double usual_need = static_cast<double>(last.tensor_bytes()) * (1 + kUsualWaste);
-  const auto seen_need = static_cast<double>(last.estimate.memory.needed_bytes);
-  const bool is_near = static_cast<double>(last.tensor_bytes()) <= limit;
-  const double need = last.fits() || !is_near ? std::min(usual_need, seen_need) : seen_need;
-  // Near the limit the guess says little, so a step has a least length: a share of the bracket, or of the size.
-  const double stride = bracketed
-                            ? static_cast<double>(ceil_div(failing_ - fitting_, 4))
-                            : std::ldexp(static_cast<double>(ceil_div(last_ + 1, 256)), std::clamp(streak_ - 1, 0, 40));
-  const double distance = std::floor((limit - need) / *slope);
-  const double guess =
-      static_cast<double>(last_) + (last.fits() ? std::max(distance, stride) : std::min(distance, -stride));
-  if (bracketed && (guess < static_cast<double>(fitting_) || guess > static_cast<double>(failing_))) return middle;
-  return static_cast<std::int64_t>(std::max(bracketed ? guess : std::min(guess, kGrowth * reach), 0.0));
+  const double move = std::floor((static_cast<double>(last.limit_bytes()) - likely_need(last)) / *slope);
+  return static_cast<double>(last_) + (last.fits() ? std::max(move, least_move()) : std::min(move, -least_move()));
+}
+
+std::int64_t BoundarySearch::next_size() const {
+  constexpr double kGrowth = 16;  // Of a blind move. An aimed one may be that many times longer.
+  const std::int64_t middle = std::midpoint(fitting_, failing_);
+  const double blind = std::min(kGrowth * std::max(static_cast<double>(fitting_), 1.0), static_cast<double>(most_));
+  const std::optional<double> size = aim();
+  if (!size) return failing_ <= most_ ? middle : static_cast<std::int64_t>(blind);
+  if (!is_bracketed()) return static_cast<std::int64_t>(std::clamp(*size, 0.0, kGrowth * blind));
+  const bool is_inside = static_cast<double>(fitting_) <= *size && *size <= static_cast<double>(failing_);
+  return is_inside && streak_ < 3 ? static_cast<std::int64_t>(*size) : middle;
 }
 
 }  // namespace dryfit

@@ -9,7 +9,11 @@ namespace dryfit {
 
 /// Finds a size that fits while the next one up does not, by running as few sizes as it can.
 ///
-/// Memory is about linear in a size, so it interpolates; fragmentation bends that, so it falls back on bisection.
+/// 1. It keeps a bracket, the largest size known to fit and the smallest known to fail, until the two are neighbours.
+/// 2. Memory is about linear in the size, so it aims where the line through the last run meets the limit.
+/// 3. Fragmentation makes that aim poor near the limit, so every move has a least length.
+/// 4. It bisects instead if there is no line, the aim is outside the bracket, or three runs in a row fell on one side.
+/// 5. While no size has failed, it limits how far one move may go.
 class BoundarySearch {
  public:
   /// No value: the model refuses that size.
@@ -30,7 +34,10 @@ class BoundarySearch {
 
  private:
   [[nodiscard]] std::optional<double> bytes_per_size() const;
-  [[nodiscard]] std::int64_t next_size();
+  [[nodiscard]] bool is_bracketed() const { return fitting_ >= least_ && failing_ <= most_; }
+  [[nodiscard]] double least_move() const;
+  [[nodiscard]] std::optional<double> aim() const;
+  [[nodiscard]] std::int64_t next_size() const;
 
   Run run_;
   std::int64_t least_;
