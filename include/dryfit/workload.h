@@ -68,6 +68,10 @@ class Model {
   /// Runs forward alone, without targets.
   virtual void predict(const std::vector<at::Tensor>& inputs) = 0;
   virtual void backward(const at::Tensor& loss) { loss.backward(); }
+
+  /// Carries out an option that changes the model, such as "lora" with "16"; a switch has an empty value. By default,
+  /// LoRA and checkpointing go to the functions above, and any other technique is refused.
+  virtual void apply_technique(const std::string& name, const std::string& value);
 };
 
 /// Builds a model afresh. It never changes anything that its caller owns.

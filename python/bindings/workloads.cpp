@@ -26,9 +26,12 @@ class PythonModel final : public Model {
   [[nodiscard]] ModelFacts facts() const override { return call<ModelFacts>("facts"); }
   [[nodiscard]] std::vector<ModelPart> parts() const override { return call<std::vector<ModelPart>>("parts"); }
   void cast(c10::ScalarType dtype) override { call("cast", dtype); }
-  void add_lora(std::int64_t rank) override { call("add_lora", rank); }
-  void enable_checkpointing() override { call("enable_checkpointing"); }
-  void checkpoint_first(std::int64_t blocks) override { call("checkpoint_first", blocks); }
+  void apply_technique(const std::string& name, const std::string& value) override {
+    call("apply_technique", name, value);
+  }
+  void add_lora(std::int64_t rank) override { apply_technique("lora", std::to_string(rank)); }
+  void enable_checkpointing() override { apply_technique("checkpoint", ""); }
+  void checkpoint_first(std::int64_t blocks) override { apply_technique("checkpoint-blocks", std::to_string(blocks)); }
   void parallelize(const std::string& kind, std::optional<c10::ScalarType> mixed) override {
     call("parallelize", kind, mixed);
   }

@@ -16,7 +16,6 @@ from torch.utils import _pytree as pytree
 from dryfit import _C, _embeddings, _front, _parallel, _techniques
 from dryfit._default_device import default_device
 from dryfit._errors import UsageError
-from dryfit._libraries import require
 from dryfit._patches import Patches
 from dryfit._tensors import tensors_in
 
@@ -199,18 +198,11 @@ class TorchModel:
             )
         )
 
-    def add_lora(self, rank: int) -> None:
-        require("peft", "--lora")  # Before the default device changes, or the tensors of its import would land there.
+    def apply_technique(self, name: str, value: str) -> None:
+        change = _techniques.TECHNIQUES[name](self.module, value, self._facts)
         with default_device(self._device):
-            assumption, self._facts.lora_code = _techniques.add_lora(self.module, rank)
-        self._assume(assumption)
-
-    def checkpoint_first(self, blocks: int) -> None:
-        assumption, self._facts.checkpoint_code, self._facts.blocks = _techniques.checkpoint_first(self.module, blocks)
-        self._assume(assumption)
-
-    def enable_checkpointing(self) -> None:
-        self._assume(_techniques.enable_checkpointing(self.module))
+            _techniques.execute(change.code, self.module)
+        self._assume(change.assumption)
 
     def set_training(self, training: bool) -> None:
         """The last step of preparing, so the module tree is final."""

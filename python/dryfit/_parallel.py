@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import nn
 
 from dryfit._errors import UsageError
-from dryfit._techniques import find_blocks
+from dryfit._techniques import execute, find_blocks
 
 
 class Parallel(NamedTuple):
@@ -25,13 +25,8 @@ def _ddp(module: nn.Module, _mesh: Any, _dtype: torch.dtype | None) -> Parallel:
     return Parallel(wrapped.forward, "DDP has its default buckets, and reduces the gradients after every micro-batch.")
 
 
-def _fsdp(module: nn.Module, mesh: Any, dtype: torch.dtype | None) -> Parallel:
-    from torch.distributed import fsdp
-
-    policy = fsdp.MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32 if dtype else None)
+def _fsdp(module: nn.Module, _mesh: Any, dtype: torch.dtype | None) -> Parallel:
     blocks = find_blocks(module)
-    for part in (*blocks, module):
-        fsdp.fully_shard(part, mesh=mesh, mp_policy=policy)
     chosen = {id(block) for block in blocks}
     names = [name for name, part in module.named_modules() if id(part) in chosen]
     parents = list(dict.fromkeys(name.rpartition(".")[0] for name in names))
@@ -45,6 +40,7 @@ def _fsdp(module: nn.Module, mesh: Any, dtype: torch.dtype | None) -> Parallel:
         f"for part in (*{members if is_all_members else f'map(model.get_submodule, {names!r})'}, model):\n"
         f"    fsdp.fully_shard(part{setting})\n"
     )
+    execute(code, module)
     computes = f", computes in {str(dtype).removeprefix('torch.')} and reduces in float32" if dtype else ""
     return Parallel(module, f"FSDP2 shards {len(blocks)} blocks and the rest as one more{computes}.", code)
 

@@ -1,20 +1,34 @@
-"""LoRA and checkpointing, applied as each model library's users apply them. Each returns what it assumed."""
+"""Options that change a model, such as LoRA and checkpointing, as the source that a user would write.
 
-import functools
+`fit` prints that source and `estimate` executes it, so the two cannot differ.
+"""
+
 import itertools
 import keyword
 import math
 import re
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import torch
 from torch import nn
-from torch.utils import checkpoint
 
+from dryfit import _C
 from dryfit._errors import UsageError
 from dryfit._libraries import require
 
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
+
+
+class Change(NamedTuple):
+    code: str  # Python that changes `model` in place. It may use `torch`.
+    assumption: str
+
+
+def execute(code: str, module: nn.Module) -> None:
+    # Under this file's name, reports do not take its lines for the user's.
+    exec(compile(code, __file__, "exec"), {"model": module, "torch": torch})
 
 
 def _is_transformers_model(module: nn.Module) -> bool:
@@ -50,17 +64,16 @@ def _short_targets(module: nn.Module, targets: list[str] | str) -> list[str] | s
     return short if [name for name in names if name.rpartition(".")[2] in short] == matched else targets
 
 
-def add_lora(module: nn.Module, rank: int) -> tuple[str, str]:
-    """Also returns the code that does the same."""
+def _lora(module: nn.Module, rank: str, facts: _C.ModelFacts) -> Change:
     peft = require("peft", "--lora")
     targets, described = _lora_targets(module, peft)
     stores_transposed = any(type(part).__name__ == "Conv1D" for part in module.modules())
     arguments = f"r={rank}, target_modules={_short_targets(module, targets)!r}"
     arguments += ", fan_in_fan_out=True" if stores_transposed else ""
-    code = f"import peft\nmodel = peft.get_peft_model(model, peft.LoraConfig({arguments}))\n"
-    config = peft.LoraConfig(r=rank, target_modules=targets, fan_in_fan_out=stores_transposed)
-    peft.get_peft_model(module, config)  # It changes the module in place, and the wrapper adds nothing to a step.
-    return f"LoRA adapts {described}, in fp32 and without dropout, as peft does. All else is frozen.", code
+    # peft changes the module in place, and the wrapper that it returns adds nothing to a step.
+    facts.lora_code = f"import peft\nmodel = peft.get_peft_model(model, peft.LoraConfig({arguments}))\n"
+    assumption = f"LoRA adapts {described}, in fp32 and without dropout, as peft does. All else is frozen."
+    return Change(facts.lora_code, assumption)
 
 
 def find_blocks(module: nn.Module) -> list[nn.Module]:
@@ -91,21 +104,6 @@ def _cuts(stack: nn.Sequential) -> list[int]:
         if position - cuts[-1] >= math.sqrt(len(stack)) and not getattr(layer, "inplace", False):
             cuts.append(position)
     return [*cuts, len(stack)]
-
-
-def _checkpoint_runs(stack: nn.Sequential, cuts: list[int]) -> int:
-    def run(start: int, end: int | None, value: Any) -> Any:
-        for layer in list(stack)[start:end]:
-            value = layer(value)
-        return value
-
-    def forward(value: Any) -> Any:
-        for start, end in itertools.pairwise(cuts):
-            value = checkpoint.checkpoint(run, start, end, value, use_reentrant=False)
-        return run(cuts[-1], None, value)
-
-    stack.forward = forward  # type: ignore[method-assign]
-    return len(cuts) - 1
 
 
 _RUNS_CODE = """\
@@ -156,67 +154,69 @@ def _blocks_expression(module: nn.Module, blocks: list[nn.Module]) -> str:
     return terms[0][1:] if len(terms) == 1 and terms[0][0] == "*" else f"[{', '.join(terms)}]"
 
 
-def _checkpoint_first_runs(module: nn.Module, count: int) -> tuple[str, str, int]:
+def _runs_code(module: nn.Module, count: int) -> tuple[str, int]:
+    """Checkpoints the first runs of layers of a model that has no blocks. Also returns how many runs there are."""
     code, total = _RUNS_CODE, 0
     for name, stack in _plain_stacks(module).items():
         cuts = _cuts(stack)
         if total < count:
-            _checkpoint_runs(stack, cuts[: count - total + 1])
             code += f"checkpoint_runs({_expression(name)}, {cuts[: count - total + 1]})\n"
         total += len(cuts) - 1
-    return f"Checkpointing covers the first {min(count, total)} of {total} runs of layers, not reentrant.", code, total
+    return code, total
 
 
-def _switch_cache_off(module: Any) -> str:
+def _cache_off_code(module: Any) -> str:
     """A recomputed block would add its keys to the cache a second time."""
-    code = ""
+    owners: dict[int, str] = {}  # Models within a model often share its configuration.
     for name, part in module.named_modules():
         if _is_transformers_model(part) and getattr(part.config, "use_cache", False):
-            part.config.use_cache = False
-            code += f"{_expression(name)}.config.use_cache = False\n"
-    return code
+            owners.setdefault(id(part.config), name)
+    return "".join(f"{_expression(name)}.config.use_cache = False\n" for name in owners.values())
 
 
-def checkpoint_first(module: nn.Module, count: int) -> tuple[str, str, int]:
-    """Also returns the code that does the same, and how many blocks there are.
-
-    The first blocks are the ones to take: their activations live longest, and are recomputed when the rest are gone.
-    """
-    layers = sys.modules.get("transformers.modeling_layers")
-    marked = [part for part in module.modules() if layers and isinstance(part, layers.GradientCheckpointingLayer)]
-    blocks = marked or find_blocks(module)
-    if not blocks:
-        return _checkpoint_first_runs(module, count)
-    chosen = blocks[:count]
-    _checkpoint_blocks(chosen)
-    cache_code = _switch_cache_off(module)
-    assumption = f"Checkpointing covers the first {len(chosen)} of {len(blocks)} blocks, not reentrant"
-    assumption += ", with the KV cache off." if cache_code else "."
-    return assumption, _BLOCKS_CODE.format(blocks=_blocks_expression(module, chosen)) + cache_code, len(blocks)
+def _checkpoint_first(module: nn.Module, value: str, facts: _C.ModelFacts) -> Change:
+    """The first blocks are the ones to take: their activations live longest, and are recomputed last."""
+    count, layers = int(value), sys.modules.get("transformers.modeling_layers")
+    declared = [part for part in module.modules() if layers and isinstance(part, layers.GradientCheckpointingLayer)]
+    if blocks := declared or find_blocks(module):
+        cache_code = _cache_off_code(module)
+        facts.checkpoint_code = _BLOCKS_CODE.format(blocks=_blocks_expression(module, blocks[:count])) + cache_code
+        facts.blocks = len(blocks)
+        what = "blocks, not reentrant" + (", with the KV cache off" if cache_code else "")
+    else:
+        facts.checkpoint_code, facts.blocks = _runs_code(module, count)
+        what = "runs of layers, not reentrant"
+    covered = f"{min(count, facts.blocks)} of {facts.blocks}"
+    return Change(facts.checkpoint_code, f"Checkpointing covers the first {covered} {what}.")
 
 
-def _checkpoint_blocks(blocks: list[nn.Module]) -> None:
-    for block in blocks:
-        block.forward = functools.partial(checkpoint.checkpoint, block.forward, use_reentrant=False)
+def _has_timms_checkpointing(module: Any) -> bool:
+    try:
+        module.set_grad_checkpointing(True)  # Switching it on is the only way to ask.
+    except AssertionError:
+        return False
+    return True
 
 
-def enable_checkpointing(module: Any) -> str:
-    _switch_cache_off(module)
+def _checkpoint_all(module: Any, _value: str, _facts: _C.ModelFacts) -> Change:
+    code = _cache_off_code(module)
     if _is_transformers_model(module) and module.supports_gradient_checkpointing:
-        enable = getattr(module, "activation_checkpointing_enable", module.gradient_checkpointing_enable)
-        enable({"use_reentrant": False})
-        module.config.use_cache = False
-        return "Checkpointing is transformers' own, not reentrant, with the KV cache off."
-    if hasattr(module, "set_grad_checkpointing"):
-        try:
-            module.set_grad_checkpointing(True)
-        except AssertionError:  # How timm says that a model has none.
-            pass
-        else:
-            return "Checkpointing is timm's own."
+        kind = "activation" if hasattr(module, "activation_checkpointing_enable") else "gradient"
+        code += f'model.{kind}_checkpointing_enable({{"use_reentrant": False}})\nmodel.config.use_cache = False\n'
+        return Change(code, "Checkpointing is transformers' own, not reentrant, with the KV cache off.")
+    if hasattr(module, "set_grad_checkpointing") and _has_timms_checkpointing(module):
+        return Change(code + "model.set_grad_checkpointing(True)\n", "Checkpointing is timm's own.")
     if blocks := find_blocks(module):
-        _checkpoint_blocks(blocks)
         kinds = ", ".join(sorted({type(block).__name__ for block in blocks}))
-        return f"Checkpointing covers {len(blocks)} blocks ({kinds}), not reentrant."
-    runs = sum(_checkpoint_runs(stack, _cuts(stack)) for stack in _plain_stacks(module).values())
-    return f"Checkpointing covers {runs} runs of layers, not reentrant."
+        code += _BLOCKS_CODE.format(blocks=_blocks_expression(module, blocks))
+        return Change(code, f"Checkpointing covers {len(blocks)} blocks ({kinds}), not reentrant.")
+    runs_code, runs = _runs_code(module, sys.maxsize)
+    return Change(code + runs_code, f"Checkpointing covers {runs} runs of layers, not reentrant.")
+
+
+# By the option's name. Each gets the option's value as text, and notes in the facts what `fit` needs to know.
+TECHNIQUES: dict[str, Callable[[nn.Module, str, _C.ModelFacts], Change]] = {
+    "lora": _lora,
+    "checkpoint": _checkpoint_all,
+    "checkpoint-blocks": _checkpoint_first,
+}

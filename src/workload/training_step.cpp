@@ -5,6 +5,7 @@
 
 #include "dryfit/error.h"
 #include "dryfit/internal/apply_case.h"
+#include "dryfit/internal/option_table.h"
 #include "dryfit/lean.h"
 #include "dryfit/units.h"
 #include "dryfit/virtual_gpu.h"
@@ -39,6 +40,18 @@ void check_sizes_were_used(const Workload& workload, const Options& options, con
 
 }  // namespace
 
+void Model::apply_technique(const std::string& name, const std::string& value) {
+  if (name == "lora") {
+    add_lora(std::stoll(value));
+  } else if (name == "checkpoint") {
+    enable_checkpointing();
+  } else if (name == "checkpoint-blocks") {
+    checkpoint_first(std::stoll(value));
+  } else {
+    throw UsageError(fmt::format("This model does not support --{}. Drop it, or use a Python model.", name));
+  }
+}
+
 std::unique_ptr<Model> prepare_model(const Workload& workload, const Options& options, c10::Device device) {
   validate(options);
   std::unique_ptr<Model> model = workload.build(options, device);
@@ -46,9 +59,10 @@ std::unique_ptr<Model> prepare_model(const Workload& workload, const Options& op
   if (const Precision precision = parse_precision(options.precision); precision != Precision::own) {
     model->cast(weight_dtype(precision));
   }
-  if (options.lora) model->add_lora(*options.lora);
-  if (options.checkpoint) model->enable_checkpointing();
-  if (options.checkpoint_blocks) model->checkpoint_first(*options.checkpoint_blocks);
+  for (const Option& option : option_table()) {
+    if (option.role == OptionRole::technique && !option.is_default(options))
+      model->apply_technique(option.name, option.text(options).value_or(""));
+  }
   model->set_training(!options.inference);
   if (options.norm_eval) put_norms_in_eval(*model);
   apply_case(*model, options);

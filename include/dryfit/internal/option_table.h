@@ -20,7 +20,7 @@ enum class CommandName : std::uint8_t { estimate, fit, run, measure, profile };
 enum class OptionRole : std::uint8_t {
   other,
   setting,   ///< A report lists it among its settings.
-  technique  ///< A setting that `Model::apply` carries out. Techniques are applied in the table's order.
+  technique  ///< A setting that `Model::apply_technique` carries out. Techniques are applied in the table's order.
 };
 
 struct Option {
