@@ -100,6 +100,10 @@ class CachingAllocator {
   /// The work queued so far on `stream` has finished, so the blocks that waited for it can be used again.
   void complete_stream(StreamId stream);
   void complete_all_streams();
+  /// A CUDA event has been recorded. Their numbers rise.
+  void note_mark(std::int64_t mark);
+  /// Only the work queued on `stream` before that mark has finished, so blocks that were freed later go on waiting.
+  void complete_until(StreamId stream, std::int64_t mark);
 
   void empty_cache();
   void set_memory_fraction(double fraction);

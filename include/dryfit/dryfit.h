@@ -11,6 +11,7 @@
 #include "dryfit/gpu.h"
 #include "dryfit/gradient_case.h"
 #include "dryfit/job.h"
+#include "dryfit/kernel.h"
 #include "dryfit/lean.h"
 #include "dryfit/linear_operator.h"
 #include "dryfit/measurement.h"

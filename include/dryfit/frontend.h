@@ -53,7 +53,20 @@ void enter_module(Index module);
 void leave_module(std::optional<std::int64_t> output_elements);
 
 /// If this is a large floating-point host tensor: from now on nothing is really written to it or computed from it.
-bool leave_without_contents(const at::Tensor& tensor);
+bool leave_without_contents(const at::Tensor& tensor, bool whatever_its_size = false);
+
+/// CUDA starts, as it does at torch's first question about the card. The allocator reads its settings then.
+void initialize_cuda();
+
+/// For the operations whose names start with `prefix`: their CUDA kernels only call other operations, so they can run.
+void run_own_kernels(std::string_view prefix);
+
+/// Whether this card's fused kernel for `backend`, a number of at::SDPBackend, takes these arguments.
+bool attention_allows(int backend, const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                      const std::optional<at::Tensor>& mask, double dropout, bool causal, bool grouped);
+
+/// How many kernels have changed a virtual tensor's storage in place; 0 for other tensors.
+std::int64_t write_count(const at::Tensor& tensor);
 
 /// Drops what the virtual GPU knows of a tensor's values, after a kernel that it did not see has written to it.
 void forget_values(const at::Tensor& tensor);

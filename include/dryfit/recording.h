@@ -50,6 +50,9 @@ enum class KernelKind : std::uint8_t {
   collective
 };
 
+/// Within a kind, the kernels whose time follows a rule of their own.
+enum class KernelForm : std::uint8_t { usual, batch_norm, row_norm, efficient_attention };
+
 enum class EventKind : std::uint8_t {
   operation,      ///< subject: signature.
   allocate,       ///< subject: allocation. value: bytes reserved afterwards.
@@ -59,7 +62,7 @@ enum class EventKind : std::uint8_t {
   record_stream,  ///< subject: allocation, which `stream` also uses.
   mark,           ///< A CUDA event was recorded on `stream`. value: its number.
   wait,           ///< `stream` waits for a mark. value: the mark's number.
-  synchronize     ///< The host waits for `stream`, or for the whole device if that is kNone.
+  synchronize  ///< The host waits for `stream`, or the whole device if that is kNone. value: a mark to stop at, or 0.
 };
 
 std::string_view to_string(Phase phase);
@@ -81,9 +84,15 @@ struct MatrixShape {
   std::int64_t rows = 0;
   std::int64_t columns = 0;
   std::int64_t depth = 0;
+
+  [[nodiscard]] double flops() const {
+    return 2 * static_cast<double>(batch) * static_cast<double>(rows) * static_cast<double>(columns) *
+           static_cast<double>(depth);
+  }
   bool operator==(const MatrixShape&) const = default;
 };
 
+/// All that the time model knows of a kernel.
 struct Work {
   KernelKind kind = KernelKind::elementwise;
   double flops = 0;                  ///< Twice the multiply-adds of products, convolutions, attention and cells.
@@ -98,6 +107,11 @@ struct Work {
   double link_bytes = 0;   ///< What this rank sends in a collective,
   std::int64_t ranks = 1;  ///< among this many ranks
   std::int64_t nodes = 1;  ///< on this many nodes.
+  KernelForm form = KernelForm::usual;
+  bool backward = false;  ///< It forms the gradients of a convolution or of attention.
+  bool by_cudnn = false;
+  bool checked = false;   ///< It is one of torch's own kernels, as are those that the time model was compared with.
+  double most_flops = 0;  ///< Where `flops` are unknown: those of the largest matrix product that its tensors allow.
   bool operator==(const Work&) const = default;
 };
 
@@ -133,6 +147,8 @@ struct Allocation {
   Index name = kNone;       ///< Into `names`: the parameter, buffer or input that it is, or belongs to.
   /// `temporaries` means that nobody claimed it. `summarize` tells the activations among those.
   Category category = Category::temporaries;
+  Index device = 0;
+  Index pool = 0;  ///< The allocator's pool. 0 is the one that all ordinary tensors share.
   bool operator==(const Allocation&) const = default;
 };
 
@@ -144,6 +160,7 @@ struct Event {
   Index module = kNone;  ///< In backward, the module and line whose forward work is being differentiated.
   Index source = kNone;
   std::int64_t value = 0;
+  Index device = 0;
   bool operator==(const Event&) const = default;
 };
 
@@ -179,16 +196,25 @@ struct OutOfMemory {
   bool operator==(const OutOfMemory&) const = default;
 };
 
+/// What became of the files that a script wrote, changed or deleted.
+struct FileOutcome {
+  std::vector<std::string> delivered;  ///< New, and put in their places.
+  std::vector<std::string> held_back;  ///< Perhaps wrong, and left in the scratch folder.
+  std::vector<std::string> spared;     ///< They existed, and are as they were.
+  std::string scratch_folder;
+  bool operator==(const FileOutcome&) const = default;
+};
+
 /// Everything that happened on a GPU, as plain data. Every report is a function of it.
 struct Recording {
-  static constexpr int kFormatVersion = 1;
+  static constexpr int kFormatVersion = 2;
 
   std::string dryfit_version;
   std::string torch_version;
   std::string title;
   Settings settings;
   Gpu gpu;
-  Job job;
+  Job job;                                         ///< Says which rank this is.
   std::optional<std::int64_t> memory_limit_bytes;  ///< What the process may use, context included. None: unlimited.
   std::string allocator_settings;
   std::int64_t allocator_retries = 0;
@@ -208,6 +234,8 @@ struct Recording {
   std::vector<Event> events;
   std::vector<Step> steps;
   std::vector<Assumption> assumptions;
+  std::optional<FileOutcome> files;        ///< Under `run`.
+  bool allocator_ties_by_address = false;  ///< As in AllocatorSettings.
 
   /// The step that stands for a long run: after the first, the one with the fewest operations, since validation and
   /// sampling only add to them. Among equals, the last with the most FLOPs. All events where no step was marked.

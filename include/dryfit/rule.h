@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
 
+#include <concepts>
 #include <functional>
 #include <optional>
 #include <string>
@@ -18,6 +19,18 @@ namespace device {
 struct Invocation;
 }
 
+/// Picks an argument by its name in the operation's schema, or by its position. For a rule that serves several
+/// operations, "self|input" picks the first of those names that the schema has.
+struct ArgumentKey {
+  ArgumentKey(const char* names) : names(names) {}       // NOLINT(google-explicit-constructor)
+  ArgumentKey(std::string_view names) : names(names) {}  // NOLINT(google-explicit-constructor)
+  template <std::convertible_to<std::size_t> Position>
+  ArgumentKey(Position position) : position(position) {}  // NOLINT(google-explicit-constructor)
+
+  std::string_view names;
+  std::size_t position = 0;
+};
+
 /// One call of an operation on the virtual GPU, as its rule sees it.
 ///
 /// A rule does what the host side of the CUDA kernel does: it checks the arguments and takes memory, in the same
@@ -31,21 +44,21 @@ class Call {
   [[nodiscard]] const std::string& name() const;
 
   [[nodiscard]] std::size_t size() const;
-  [[nodiscard]] const c10::IValue& argument(std::size_t index) const;
+  [[nodiscard]] const c10::IValue& argument(ArgumentKey key) const;
   /// The argument that the schema calls `name`; None where it has none.
   [[nodiscard]] const c10::IValue& named(std::string_view name) const;
   /// Undefined for None.
-  [[nodiscard]] at::Tensor tensor(std::size_t index) const;
-  [[nodiscard]] std::vector<at::Tensor> tensors(std::size_t index) const;
-  [[nodiscard]] std::int64_t integer(std::size_t index) const { return argument(index).toInt(); }
-  [[nodiscard]] std::vector<std::int64_t> integers(std::size_t index) const;
-  [[nodiscard]] bool flag(std::size_t index) const { return argument(index).toBool(); }
+  [[nodiscard]] at::Tensor tensor(ArgumentKey key) const;
+  [[nodiscard]] std::vector<at::Tensor> tensors(ArgumentKey key) const;
+  [[nodiscard]] std::int64_t integer(ArgumentKey key) const { return argument(key).toInt(); }
+  [[nodiscard]] std::vector<std::int64_t> integers(ArgumentKey key) const;
+  [[nodiscard]] bool flag(ArgumentKey key) const { return argument(key).toBool(); }
   /// An element of a list of flags, such as a backward operation's `output_mask`.
-  [[nodiscard]] bool flag(std::size_t index, std::size_t element) const;
+  [[nodiscard]] bool flag(ArgumentKey key, std::size_t element) const;
 
-  void replace(std::size_t index, c10::IValue value);
+  void replace(ArgumentKey key, c10::IValue value);
   /// The argument, copied first if it is not laid out in `format`. The copy lives until the call ends.
-  at::Tensor contiguous(std::size_t index, c10::MemoryFormat format = c10::MemoryFormat::Contiguous);
+  at::Tensor contiguous(ArgumentKey key, c10::MemoryFormat format = c10::MemoryFormat::Contiguous);
 
   /// Makes the next result. In an in-place or out= form that is the caller's tensor, checked or resized.
   at::Tensor output(c10::IntArrayRef sizes, c10::ScalarType dtype,
@@ -69,7 +82,7 @@ class Call {
   /// Takes this stream's cuBLAS workspace, once for forward and once for backward.
   void use_cublas() const;
 
-  /// The FLOPs and kind of the kernel. Bytes moved are filled in afterwards unless the rule sets them.
+  /// What the kernel does. Whatever the rule leaves out is filled in afterwards, as for a Kernel.
   Work& work();
   void assume(std::string_view text);
 
@@ -86,6 +99,8 @@ class Call {
   [[nodiscard]] device::Invocation& invocation() const { return invocation_; }
 
  private:
+  [[nodiscard]] std::size_t position_of(ArgumentKey key) const;
+
   device::Invocation& invocation_;
 };
 
@@ -95,10 +110,15 @@ struct Rule {
   bool mixes_devices = false;       ///< Host tensors with dimensions are allowed beside the GPU's.
   bool overwrites = false;          ///< In place, it does not read the tensor that it writes.
   bool replaces_composite = false;  ///< CUDA has its own kernel where other devices decompose the operation.
+  KernelForm form = KernelForm::usual;
+  bool checked = false;  ///< See Work::checked.
 };
 
 /// Sets the rule of "namespace::name", for all its overloads and its in-place form, or of "namespace::name.overload".
 /// It replaces any earlier rule, and holds for every virtual GPU opened afterwards or open now.
 void register_rule(std::string_view operation, const Rule& rule);
+
+/// The operations that have a rule, named as for `register_rule`.
+std::vector<std::string> rule_names();
 
 }  // namespace dryfit

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,8 +13,9 @@
 #include "dryfit/summary.h"
 
 namespace c10 {
+struct Device;
 struct Storage;
-}
+}  // namespace c10
 
 namespace at {
 class Tensor;
@@ -22,6 +24,9 @@ class Tensor;
 namespace dryfit {
 
 /// The libraries that a virtual GPU claims to have: those of torch's CUDA wheel, whatever build is running.
+int cuda_version();
+int cudnn_version();
+/// The same for torch 2.13.
 inline constexpr int kCudaVersion = 13000;
 inline constexpr int kCudnnVersion = 92000;
 
@@ -51,6 +56,8 @@ class VirtualGpu {
 
   [[nodiscard]] const Gpu& gpu() const;
   [[nodiscard]] const Job& job() const;
+  /// cuda:0, or in a job the GPU of this rank.
+  [[nodiscard]] c10::Device device() const;
   /// What torch reports as the card's total memory.
   [[nodiscard]] std::int64_t total_bytes() const;
   [[nodiscard]] std::int64_t free_bytes() const;
@@ -60,6 +67,7 @@ class VirtualGpu {
   [[nodiscard]] std::int64_t reserved_bytes() const { return stats().reserved_bytes.all.current; }
   [[nodiscard]] std::int64_t peak_allocated_bytes() const { return stats().allocated_bytes.all.peak; }
   [[nodiscard]] std::int64_t peak_reserved_bytes() const { return stats().reserved_bytes.all.peak; }
+  [[nodiscard]] bool ran_out_of_memory() const;
   /// Resets the counters above. The Recording keeps everything.
   void reset_peaks();
   void empty_cache();
@@ -67,16 +75,27 @@ class VirtualGpu {
   void configure_allocator(std::string_view settings);
   void clear_workspaces();
 
+  /// Runs `work` on this thread without recording its operations. Its tensors take none of the GPU's memory.
+  void off_the_record(const std::function<void()>& work);
+  /// The same, and then the tensors that are left take their memory, oldest first, as when a model is moved to a GPU.
+  void place(const std::function<void()>& build);
+
   /// Says what a tensor's memory is for. `name` is the parameter or buffer that it is, or belongs to.
   void label(const at::Tensor& tensor, Category category, std::string_view name = {});
   /// Labels a parameter and its gradient, and counts it once however often, and by whatever names, it is given.
   void add_parameter(const at::Tensor& parameter, std::string_view name);
+  /// Labels every live tensor that has no label yet.
+  void label_the_rest(Category category);
   /// Work outside backward is in the forward phase unless this says otherwise.
   void set_phase(Phase phase);
+  /// Leaves what has happened so far out of the next step.
+  void begin_step();
   /// `extends_last` is for a second optimizer's update, which belongs to the step that just ended.
   void end_step(bool extends_last = false);
   /// Adds an assumption to the report, once, with the current source line.
   void assume(std::string_view text);
+  /// Adds one about the whole run, which no one line causes.
+  void assume_throughout(std::string_view text);
   /// Adds one that could overturn the verdict, and is shown beside it.
   void warn(std::string_view text);
 

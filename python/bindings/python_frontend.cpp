@@ -16,6 +16,8 @@ class PythonFrontend final : public Frontend {
  public:
   void open(VirtualGpu& gpu) override {
     in_python([&] {
+      torch::utils::set_requires_device_init(c10::kCUDA,
+                                             true);  // A real GPU may have started. The virtual one has not.
       module_ = py::module_::import("dryfit._front");
       front_ = module_.attr("Front")(py::cast(gpu, py::return_value_policy::reference));
     });
@@ -54,6 +56,12 @@ class PythonFrontend final : public Frontend {
   at::Tensor unwrap(const at::Tensor& wrapper) override {
     return in_python(
         [&] { return py::getattr(py::cast(wrapper), "_local_tensor", py::cast(wrapper)).cast<at::Tensor>(); });
+  }
+
+  void value_made_up() override {
+    in_python([&] {
+      if (front_) front_.attr("on_made_up_value")();
+    });
   }
 
   void while_blocked(const std::function<void()>& wait) override {

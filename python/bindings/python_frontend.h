@@ -1,5 +1,7 @@
 #pragma once
 
+#include <pybind11/pybind11.h>
+
 #include <memory>
 
 #include "dryfit/frontend.h"
@@ -8,5 +10,7 @@ namespace dryfit::python {
 
 /// Installs `dryfit._front` with each virtual GPU, and finds source lines in Python's stack.
 std::shared_ptr<Frontend> make_python_frontend();
+
+void bind_kernel(pybind11::module_& module);
 
 }  // namespace dryfit::python

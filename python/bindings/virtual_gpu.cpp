@@ -12,6 +12,7 @@
 namespace dryfit::python {
 
 void bind_virtual_gpu(py::module_& module) {
+  bind_kernel(module);
   set_frontend(make_python_frontend());
   py::class_<Job> job(module, "Job");
   job.def(py::init<>())
@@ -48,8 +49,9 @@ void bind_virtual_gpu(py::module_& module) {
       .def("assume", &VirtualGpu::assume, py::arg("text"))
       .def("warn", &VirtualGpu::warn, py::arg("text"));
   module.attr("DEFAULT_GPU") = kDefaultGpu;
-  module.attr("CUDA_VERSION") = std::to_string(kCudaVersion / 1000) + "." + std::to_string(kCudaVersion % 1000 / 10);
-  module.attr("CUDNN_VERSION") = kCudnnVersion;
+  module.attr("CUDA_VERSION") =
+      std::to_string(cuda_version() / 1000) + "." + std::to_string(cuda_version() % 1000 / 10);
+  module.attr("CUDNN_VERSION") = cudnn_version();
   module.def("current_gpu", &VirtualGpu::current, py::return_value_policy::reference);
   module.def("is_virtual", is_virtual, py::arg("tensor"),
              "Whether the tensor lives on the virtual GPU that is open now.");
@@ -64,6 +66,9 @@ void bind_virtual_gpu(py::module_& module) {
   module.def("declare_module", [](std::string name, std::string type, Index parent) {
     return declare_module({std::move(name), std::move(type), parent});
   });
+  module.def("initialize_cuda", initialize_cuda);
+  module.def("run_own_kernels", run_own_kernels);
+  module.def("attention_allows", attention_allows);
   module.def("current_module", current_module);
   module.def("enter_module", enter_module);
   module.def("leave_module", leave_module);

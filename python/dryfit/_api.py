@@ -10,7 +10,7 @@ import torch
 
 from dryfit import _C
 from dryfit._errors import UsageError
-from dryfit._sources import function
+from dryfit._models import function
 
 ModelLike: TypeAlias = "str | Callable[..., Any] | tuple[Any, ...] | _C.Workload"
 

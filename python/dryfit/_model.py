@@ -89,7 +89,7 @@ def _note_new_objects(patches: Patches) -> Container[int]:
 def _twin(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     is_parameter = isinstance(tensor, nn.Parameter)
     if _front.current():
-        has_contents = tensor.is_cpu and not is_parameter
+        has_contents = not (tensor.is_meta or is_parameter or _C.is_virtual(tensor))
         twin = tensor.detach().to(device, copy=True) if has_contents else torch.empty_like(tensor, device=device)
     elif tensor.is_meta:
         twin = torch.zeros_like(tensor, device=device)
@@ -117,8 +117,9 @@ def _placed(module: nn.Module, device: torch.device, new: Container[int]) -> nn.
 
 
 def _moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    is_real = not _front.current()  # There, a model that writes to its input would change the user's.
-    moved = _twin(tensor.detach(), device) if tensor.is_meta else tensor.detach().to(device, copy=is_real)
+    # A model that writes to its input must not change the user's. And a real GPU's tensor is not a virtual one.
+    copies = not _front.current() or (tensor.is_cuda and not _C.is_virtual(tensor))
+    moved = _twin(tensor.detach(), device) if tensor.is_meta else tensor.detach().to(device, copy=copies)
     return moved.requires_grad_(tensor.requires_grad)
 
 

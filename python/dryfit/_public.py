@@ -5,7 +5,7 @@ import os
 import torch  # noqa: F401  Its libraries must be loaded before ours.
 
 import dryfit.operators as operators
-from dryfit import _C, _binaries, _operator_analysis, _sources, _timeables
+from dryfit import _C, _binaries, _models, _operator_analysis, _timeables
 from dryfit._api import estimate, register_workload, virtual_gpu
 from dryfit._C import (
     CaseComparison,
@@ -81,7 +81,7 @@ from dryfit._operator_analysis import (
 )
 from dryfit._pytrees import assert_pytree_allclose
 from dryfit._reports import assert_fits, compare
-from dryfit._rules import register_rule
+from dryfit._rules import record_kernel, register_rule
 from dryfit._timeables import register_timeable, time_all_timeables, time_timeable
 
 cmake_prefix_path: str = os.path.dirname(__file__)  # Of an installed wheel, for find_package(dryfit).
@@ -151,6 +151,7 @@ __all__ = [
     "parse_case",
     "predict_time",
     "pytree_nbytes",
+    "record_kernel",
     "register_gpu",
     "register_operator",
     "register_rule",
@@ -166,7 +167,7 @@ __all__ = [
     "virtual_gpu",
 ]
 
-_sources.register()
+_models.register()
 _C.set_plotly_js(_binaries.plotly_js())
 _C.set_operator_source(_operator_analysis.from_file)
 _C.set_profile_frontend(_timeables.load, _timeables.mark_modules)

@@ -2,8 +2,7 @@
 
 #include <cstdlib>
 
-#include "device/machine.h"
-#include "device/memo.h"
+#include "device/session.h"
 #include "device/shapes.h"
 #include "dryfit/rule.h"
 #include "dryfit/units.h"
@@ -64,14 +63,26 @@ std::int64_t cublas_workspace_bytes(const Gpu& gpu) {
 
 }  // namespace
 
-const Gpu& Call::gpu() const { return device::machine().gpu(); }
+const Gpu& Call::gpu() const { return device::current_device().gpu(); }
 const std::string& Call::name() const { return invocation_.operation.name; }
 std::size_t Call::size() const { return invocation_.arguments.size(); }
 
-const c10::IValue& Call::argument(std::size_t index) const {
-  TORCH_CHECK_INDEX(index < size(), name(), " has ", size(), " arguments, but its rule asks for number ", index, ".");
-  return invocation_.arguments[index];
+std::size_t Call::position_of(ArgumentKey key) const {
+  if (key.names.empty()) {
+    TORCH_CHECK_INDEX(key.position < size(), name(), " has ", size(), " arguments, but its rule asks for number ",
+                      key.position, ".");
+    return key.position;
+  }
+  const c10::FunctionSchema& schema = invocation_.operation.handle.schema();
+  for (std::string_view rest = key.names; !rest.empty();) {
+    const std::string_view first = rest.substr(0, rest.find('|'));
+    if (const std::optional<int> position = schema.argumentIndexWithName(first)) return *position;
+    rest.remove_prefix(std::min(first.size() + 1, rest.size()));
+  }
+  TORCH_CHECK_INDEX(false, "The rule of ", schema, " asks for an argument '", key.names, "', which it does not have.");
 }
+
+const c10::IValue& Call::argument(ArgumentKey key) const { return invocation_.arguments[position_of(key)]; }
 
 const c10::IValue& Call::named(std::string_view name) const {
   static const c10::IValue none;
@@ -79,36 +90,32 @@ const c10::IValue& Call::named(std::string_view name) const {
   return index ? argument(*index) : none;
 }
 
-at::Tensor Call::tensor(std::size_t index) const {
-  return argument(index).isNone() ? at::Tensor() : argument(index).toTensor();
+at::Tensor Call::tensor(ArgumentKey key) const {
+  const c10::IValue& value = argument(key);
+  return value.isNone() ? at::Tensor() : value.toTensor();
 }
 
-std::vector<at::Tensor> Call::tensors(std::size_t index) const {
+std::vector<at::Tensor> Call::tensors(ArgumentKey key) const {
   std::vector<at::Tensor> list;
-  for (const c10::IValue& element : argument(index).toListRef()) {
+  for (const c10::IValue& element : argument(key).toListRef()) {
     list.push_back(element.isNone() ? at::Tensor() : element.toTensor());
   }
   return list;
 }
 
-std::vector<std::int64_t> Call::integers(std::size_t index) const {
-  return argument(index).isNone() ? std::vector<std::int64_t>() : argument(index).toIntVector();
+std::vector<std::int64_t> Call::integers(ArgumentKey key) const {
+  return argument(key).isNone() ? std::vector<std::int64_t>() : argument(key).toIntVector();
 }
 
-bool Call::flag(std::size_t index, std::size_t element) const {
-  return argument(index).toListRef().at(element).toBool();
-}
+bool Call::flag(ArgumentKey key, std::size_t element) const { return argument(key).toListRef().at(element).toBool(); }
 
-void Call::replace(std::size_t index, c10::IValue value) {
-  static_cast<void>(argument(index));  // Checks the index.
-  invocation_.arguments[index] = std::move(value);
-}
+void Call::replace(ArgumentKey key, c10::IValue value) { invocation_.arguments[position_of(key)] = std::move(value); }
 
-at::Tensor Call::contiguous(std::size_t index, c10::MemoryFormat format) {
-  at::Tensor given = tensor(index);
+at::Tensor Call::contiguous(ArgumentKey key, c10::MemoryFormat format) {
+  at::Tensor given = tensor(key);
   if (!given.defined() || given.is_contiguous(format)) return given;
   at::Tensor copy = given.contiguous(format);
-  replace(index, copy);
+  replace(key, copy);
   return copy;
 }
 
@@ -148,7 +155,7 @@ void Call::infer() {
 }
 
 void Call::infer(const std::function<std::vector<c10::IValue>()>& shapes) {
-  device::Memo& memo = device::find_memo(invocation_, /*with_results=*/false);
+  device::Memo& memo = device::session().interception().memo_of(invocation_, /*with_results=*/false);
   const bool follows_values = invocation_.operation.data_dependent_shape && !invocation_.operation.has_own_rule;
   if (!memo.results || follows_values) {
     const device::PlainDispatch plain;
@@ -164,10 +171,10 @@ void Call::scratch(std::int64_t bytes) {
   if (bytes > 0) invocation_.scratch.push_back(device::virtual_allocator().allocate(bytes));
 }
 
-void Call::use_cublas() const { device::machine().use_workspace("cuBLAS", cublas_workspace_bytes(gpu())); }
+void Call::use_cublas() const { device::current_device().use_workspace("cuBLAS", cublas_workspace_bytes(gpu())); }
 
 Work& Call::work() { return invocation_.work; }
-void Call::assume(std::string_view text) { device::machine().assume(text); }
+void Call::assume(std::string_view text) { device::recorder().assume(text); }
 void Call::guess(double value) { invocation_.guess = value; }
 
 void Call::typical(std::size_t result, const std::function<at::Tensor()>& values) {

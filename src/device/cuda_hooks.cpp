@@ -4,22 +4,22 @@
 // There is no way to register other hooks: torch makes the one object when it loads and hands out references to it.
 // That object has no data, only a pointer to its virtual functions. So this file swaps that pointer, and swaps it back.
 
+#include <ATen/Context.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 
 #include <cstring>
 
+#include "compat/private_members.h"
 #include "device/generator.h"
 #include "device/installation.h"
-#include "device/machine.h"
 #include "device/pinned_memory.h"
+#include "device/session.h"
 
 namespace dryfit::device {
 namespace {
 
-bool initialized_while_virtual = false;
-
 struct VirtualHooks final : at::CUDAHooksInterface {
-  void init() const override { initialized_while_virtual = true; }
+  void init() const override {}
   [[nodiscard]] bool isBuilt() const override { return true; }
   [[nodiscard]] bool isAvailable() const override { return true; }
   [[nodiscard]] bool hasCUDA() const override { return true; }
@@ -45,7 +45,7 @@ struct VirtualHooks final : at::CUDAHooksInterface {
   c10::Device getDeviceFromPtr(void* /*data*/) const override { return cuda_device(); }
   void deviceSynchronize(c10::DeviceIndex /*device*/) const override {
     const DeviceLock lock;
-    machine().synchronize(kNone);
+    streams().synchronize(kNone);
   }
 
   [[nodiscard]] const at::Generator& getDefaultGenerator(c10::DeviceIndex /*device*/) const override {
@@ -55,7 +55,10 @@ struct VirtualHooks final : at::CUDAHooksInterface {
     return make_virtual_generator();
   }
 
-  [[nodiscard]] c10::Allocator* getPinnedMemoryAllocator() const override { return &pinned_allocator(); }
+  [[nodiscard]] c10::Allocator* getPinnedMemoryAllocator() const override {
+    initialize_cuda();
+    return &pinned_allocator();
+  }
   bool isPinnedPtr(const void* data) const override { return is_pinned(data); }
   [[nodiscard]] c10::Allocator* getCUDADeviceAllocator() const override { return &virtual_allocator(); }
 
@@ -64,32 +67,35 @@ struct VirtualHooks final : at::CUDAHooksInterface {
   [[nodiscard]] bool supportsDepthwiseConvolutionWithCuDNN() const override { return architecture() >= 70; }
   [[nodiscard]] bool supportsBFloat16ConvolutionWithCuDNNv8() const override { return architecture() >= 80; }
   [[nodiscard]] bool supportsBFloat16RNNWithCuDNN() const override { return architecture() >= 80; }
-  [[nodiscard]] long versionCuDNN() const override { return kCudnnVersion; }
-  [[nodiscard]] long versionRuntimeCuDNN() const override { return kCudnnVersion; }
-  [[nodiscard]] long versionCUDART() const override { return kCudaVersion; }
+  [[nodiscard]] long versionCuDNN() const override { return cudnn_version(); }
+  [[nodiscard]] long versionRuntimeCuDNN() const override { return cudnn_version(); }
+  [[nodiscard]] long versionCUDART() const override { return cuda_version(); }
   [[nodiscard]] double batchnormMinEpsilonCuDNN() const override { return 0; }
   [[nodiscard]] std::string showConfig() const override { return "  - dryfit's virtual GPU\n"; }
 
-  static int architecture() { return machine().gpu().architecture(); }
+  static int architecture() { return session().device().gpu().architecture(); }
 };
 
 static_assert(sizeof(VirtualHooks) == sizeof(void*), "The hooks must hold nothing but their virtual table's pointer.");
 
 }  // namespace
 
-void install_cuda_hooks(Installation& installation) {
+bool install_cuda_hooks(Installation& installation) {
   static const VirtualHooks ours;
   void* hooks = const_cast<at::CUDAHooksInterface*>(&at::detail::getCUDAHooks());
   void* real_table = nullptr;
   std::memcpy(static_cast<void*>(&real_table), hooks, sizeof real_table);
   std::memcpy(hooks, static_cast<const void*>(&ours), sizeof real_table);
   at::Generator(default_virtual_generator()).set_current_seed(c10::default_rng_seed_val);
-  installation.on_removal([hooks, real_table] {
+  // torch initializes CUDA only once. That turn is used up here, and given back so that a real GPU can have it later.
+  c10::once_flag& started = compat::initialization_flags(at::globalContext())[static_cast<std::size_t>(c10::kCUDA)];
+  bool had_started = true;
+  c10::call_once(started, [&] { had_started = false; });
+  installation.on_removal([hooks, real_table, had_started, &started] {
     std::memcpy(hooks, static_cast<const void*>(&real_table), sizeof real_table);
-    // torch initializes CUDA once only. If ours took that turn, a real GPU needs it now; this starts no context.
-    const at::CUDAHooksInterface& real = at::detail::getCUDAHooks();
-    if (std::exchange(initialized_while_virtual, false) && real.hasCUDA()) real.init();
+    if (!had_started) std::construct_at(&started);
   });
+  return had_started;
 }
 
 }  // namespace dryfit::device

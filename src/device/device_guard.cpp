@@ -1,7 +1,9 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
+#include <glob.h>
+
 #include "device/installation.h"
-#include "device/machine.h"
+#include "device/session.h"
 
 namespace dryfit::device {
 namespace {
@@ -14,6 +16,14 @@ struct VirtualEvent {
 
 Index index_of(const c10::Stream& stream) { return static_cast<Index>(stream.id()); }
 c10::Stream stream_with(Index index) { return c10::Stream(c10::Stream::UNSAFE, cuda_device(), index); }
+
+// Asking the driver would start it, and CUDA would then be unusable in any process that is forked from this one.
+c10::DeviceIndex count_real_devices() {
+  glob_t files{};
+  const std::size_t count = ::glob("/dev/nvidia[0-9]*", 0, nullptr, &files) == 0 ? files.gl_pathc : 0;
+  ::globfree(&files);
+  return static_cast<c10::DeviceIndex>(count);
+}
 
 class VirtualGuard final : public c10::impl::DeviceGuardImplInterface {
  public:
@@ -30,20 +40,18 @@ class VirtualGuard final : public c10::impl::DeviceGuardImplInterface {
     return std::max(real_devices, cuda_device_count());
   }
 
-  [[nodiscard]] c10::Stream getStream(c10::Device /*device*/) const override {
-    return stream_with(Machine::current_stream());
-  }
+  [[nodiscard]] c10::Stream getStream(c10::Device /*device*/) const override { return stream_with(Streams::current()); }
   [[nodiscard]] c10::Stream getDefaultStream(c10::Device /*device*/) const override { return stream_with(0); }
   [[nodiscard]] c10::Stream getStreamFromGlobalPool(c10::Device device, bool /*high_priority*/) const override {
     return getNewStream(device, 0);
   }
   [[nodiscard]] c10::Stream getNewStream(c10::Device /*device*/, int /*priority*/) const override {
     const DeviceLock lock;
-    return stream_with(machine().new_stream());
+    return stream_with(streams().take_from_pool());
   }
   [[nodiscard]] c10::Stream exchangeStream(c10::Stream stream) const override {
-    const c10::Stream previous = stream_with(Machine::current_stream());
-    Machine::set_current_stream(index_of(stream));
+    const c10::Stream previous = stream_with(Streams::current());
+    Streams::set_current(index_of(stream));
     return previous;
   }
 
@@ -51,20 +59,20 @@ class VirtualGuard final : public c10::impl::DeviceGuardImplInterface {
               c10::EventFlag /*flag*/) const override {
     const DeviceLock lock;
     if (*event == nullptr) *event = new VirtualEvent();
-    *static_cast<VirtualEvent*>(*event) = {machine().mark(index_of(stream)), index_of(stream)};
+    *static_cast<VirtualEvent*>(*event) = {streams().mark(index_of(stream)), index_of(stream)};
   }
   void destroyEvent(void* event, c10::DeviceIndex /*device*/) const noexcept override {
     delete static_cast<VirtualEvent*>(event);
   }
   void block(void* event, const c10::Stream& stream) const override {
     const DeviceLock lock;
-    if (event != nullptr) machine().wait(index_of(stream), static_cast<VirtualEvent*>(event)->mark);
+    if (event != nullptr) streams().wait(index_of(stream), static_cast<VirtualEvent*>(event)->mark);
   }
   double elapsedTime(void* start, void* end, c10::DeviceIndex /*device*/) const override {
     TORCH_CHECK(start != nullptr && end != nullptr, "Both events must be recorded before calculating elapsed time.");
     const DeviceLock lock;
-    const auto seconds = [](void* event) { return machine().seconds_at(static_cast<VirtualEvent*>(event)->mark); };
-    machine().assume_throughout(
+    const auto seconds = [](void* event) { return streams().seconds_at(static_cast<VirtualEvent*>(event)->mark); };
+    recorder().assume_throughout(
         "CUDA events read the time model's clock, which leaves out data loading and other host work.");
     return 1000 * (seconds(end) - seconds(start));
   }
@@ -72,7 +80,8 @@ class VirtualGuard final : public c10::impl::DeviceGuardImplInterface {
   [[nodiscard]] bool queryStream(const c10::Stream& /*stream*/) const override { return true; }
 
   void synchronizeEvent(void* event) const override {
-    if (event != nullptr) synchronize(static_cast<VirtualEvent*>(event)->stream);
+    const DeviceLock lock;
+    if (const auto* ours = static_cast<VirtualEvent*>(event)) streams().synchronize_until(ours->stream, ours->mark);
   }
   void synchronizeStream(const c10::Stream& stream) const override { synchronize(index_of(stream)); }
   void synchronizeDevice(c10::DeviceIndex /*device*/) const override { synchronize(kNone); }
@@ -84,7 +93,7 @@ class VirtualGuard final : public c10::impl::DeviceGuardImplInterface {
  private:
   static void synchronize(Index stream) {
     const DeviceLock lock;
-    machine().synchronize(stream);
+    streams().synchronize(stream);
   }
 };
 
@@ -94,7 +103,7 @@ void install_device_guard(Installation& installation) {
   static auto* const guard = new VirtualGuard();  // Events and autograd's threads keep pointers to it.
   auto& slot = c10::impl::device_guard_impl_registry[static_cast<std::size_t>(c10::kCUDA)];
   const c10::impl::DeviceGuardImplInterface* real = slot;
-  guard->real_devices = real == nullptr ? c10::DeviceIndex{0} : real->deviceCount();
+  guard->real_devices = count_real_devices();
   slot = guard;
   installation.on_removal(
       [real] { c10::impl::device_guard_impl_registry[static_cast<std::size_t>(c10::kCUDA)] = real; });
@@ -104,7 +113,8 @@ void install_device_guard(Installation& installation) {
     real_allocator = c10::GetAllocator(c10::kCUDA);
   } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): a CPU build has none.
   }
-  // The present one's priority cannot be read, and must not be raised: the first that wins is it.
+  // torch ignores an allocator of lower priority than the present one's, which cannot be read. A higher one would keep
+  // the real allocator from coming back. So the priority goes up until ours is taken.
   std::uint8_t priority = 0;
   do {
     c10::SetAllocator(c10::kCUDA, &virtual_allocator(), priority);

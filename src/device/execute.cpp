@@ -3,8 +3,7 @@
 #include <ATen/Context.h>
 #include <fmt/format.h>
 
-#include "device/machine.h"
-#include "device/memo.h"
+#include "device/session.h"
 #include "device/shapes.h"
 #include "device/values.h"
 
@@ -26,12 +25,12 @@ void check_placement(const Invocation& invocation) {
     }
     for_each_tensor(argument, [&](const at::Tensor& tensor) {
       if (const VirtualStorage* storage = storage_of(tensor)) {
-        TORCH_CHECK(storage->machine != nullptr, operation.name,
+        TORCH_CHECK(storage->device != nullptr, operation.name,
                     " got a tensor of a virtual GPU that has closed. Make the tensor again on this one.");
         return;
       }
-      TORCH_CHECK(!tensor.is_cuda(), operation.name,
-                  " got a tensor of a real GPU while the virtual one is open. Copy it to the host beforehand.");
+      TORCH_CHECK(!tensor.is_cuda() || (operation.name == "copy_" && index == 1), operation.name,
+                  " got a tensor of a real GPU while the virtual one is open. Give it tensor.clone() instead.");
       const bool is_scalar_input = tensor.is_cpu() && tensor.dim() == 0 &&
                                    std::ranges::find(operation.written, index) == operation.written.end();
       TORCH_CHECK(operation.rule.mixes_devices || is_scalar_input,
@@ -40,15 +39,6 @@ void check_placement(const Invocation& invocation) {
                   "' of ", operation.name, ")");
     });
   }
-}
-
-// An expanded tensor is read once, not once per repeat.
-double distinct_bytes(const at::Tensor& tensor) {
-  auto bytes = static_cast<double>(tensor.element_size());
-  for (std::int64_t dim = 0; dim < tensor.dim(); ++dim) {
-    if (tensor.stride(dim) != 0 || tensor.size(dim) == 0) bytes *= static_cast<double>(tensor.size(dim));
-  }
-  return bytes;
 }
 
 // An elementwise kernel uses wide loads only if its tensors are dense, of one size and laid out alike.
@@ -64,29 +54,23 @@ bool reads_in_step(const Invocation& invocation) {
   return true;
 }
 
-Signature make_signature(const Invocation& invocation, Recorder& recorder) {
-  constexpr std::size_t kMostListed = 8;
+Kernel kernel_of(const Invocation& invocation) {
   const Operation& operation = invocation.operation;
-  Signature signature{.name = operation.name, .work = invocation.work};
-  double bytes = 0;
-  const auto add_to = [&](std::vector<Index>& list, const c10::IValue& value) {
-    for_each_tensor(value, [&](const at::Tensor& tensor) {
-      if (storage_of(tensor) != nullptr) bytes += distinct_bytes(tensor);
-      if (list.size() < kMostListed) list.push_back(recorder.intern_tensor(tensor.scalar_type(), tensor.sizes()));
-    });
+  Kernel kernel{.name = operation.name, .work = invocation.work};
+  const auto add_to = [](std::vector<at::Tensor>& list, const c10::IValue& value) {
+    for_each_tensor(value, [&](const at::Tensor& tensor) { list.push_back(tensor); });
   };
   for (std::size_t index = 0; index < invocation.arguments.size(); ++index) {
     const bool is_written = std::ranges::find(operation.written, index) != operation.written.end();
     const bool is_read = !is_written || !(operation.has_out || operation.rule.overwrites);
-    if (is_read) add_to(signature.inputs, invocation.arguments[index]);
-    if (is_written) add_to(signature.outputs, invocation.arguments[index]);
+    if (is_read) add_to(kernel.reads, invocation.arguments[index]);
+    if (is_written) add_to(kernel.writes, invocation.arguments[index]);
   }
   if (operation.destinations.empty()) {
-    for (const c10::IValue& result : invocation.results) add_to(signature.outputs, result);
+    for (const c10::IValue& result : invocation.results) add_to(kernel.writes, result);
   }
-  if (signature.work.bytes_moved == 0) signature.work.bytes_moved = bytes;
-  if (signature.work.kind == KernelKind::elementwise) signature.work.vectorized = reads_in_step(invocation);
-  return signature;
+  if (kernel.work.kind == KernelKind::elementwise) kernel.work.vectorized = reads_in_step(invocation);
+  return kernel;
 }
 
 void return_destinations(Invocation& invocation) {
@@ -98,35 +82,38 @@ void return_destinations(Invocation& invocation) {
 
 void run_rule(Invocation& invocation) {
   Operation& operation = invocation.operation;
-  Recorder& recorder = machine().recorder();
+  Recorder& recorder = session().recorder();
   if (operation.name_index == kNone) operation.name_index = recorder.intern_name(operation.name);
   recorder.enter_operation(operation.name_index);
   const auto leave = c10::make_scope_exit([&] { recorder.leave_operation(); });
   check_placement(invocation);
-  invocation.work.kind = operation.rule.kind;
+  invocation.work = {.kind = operation.rule.kind, .form = operation.rule.form, .checked = operation.rule.checked};
   Call call(invocation);
   operation.rule.run(call);
   return_destinations(invocation);
   TORCH_CHECK(invocation.results.size() == operation.handle.schema().returns().size(), "The rule of ", operation.name,
               " made ", invocation.results.size(), " results, but the operation returns ",
               operation.handle.schema().returns().size(), ".");
+  for (const std::size_t index : operation.written) {
+    for_each_tensor(invocation.arguments[index], [](const at::Tensor& tensor) {
+      if (VirtualStorage* storage = storage_of(tensor)) ++storage->writes;
+    });
+  }
   if (!invocation.keeps_values) propagate_values(invocation);
-  if (!invocation.decomposed && !Unrecorded::active()) record(invocation, Machine::current_stream());
+  if (!invocation.decomposed && !Unrecorded::active()) record(invocation, Streams::current());
 }
 
 }  // namespace
 
 void record(const Invocation& invocation, Index stream) {
-  Recorder& recorder = machine().recorder();
-  Memo& memo = invocation.memo != nullptr ? *invocation.memo : find_memo(invocation, /*with_results=*/true);
-  std::vector<Signature>& signatures = recorder.recording().signatures;
+  Memo& memo = invocation.memo != nullptr ? *invocation.memo
+                                          : session().interception().memo_of(invocation, /*with_results=*/true);
   // Two calls on like arguments can still differ: in TF32, their process group, or values that a rule reads.
   if (memo.signature == kNone || memo.work != invocation.work) {
     memo.work = invocation.work;
-    memo.signature = static_cast<Index>(signatures.size());
-    signatures.push_back(make_signature(invocation, recorder));
+    memo.signature = signature_of(kernel_of(invocation));
   }
-  recorder.add(EventKind::operation, stream, memo.signature);
+  streams().run(memo.signature, stream);
 }
 
 void execute(Operation& operation, torch::jit::Stack& stack) {

@@ -1,11 +1,11 @@
-// A thin kernel in front of each CPU kernel, which follows the marks of host tensors without contents.
+// A thin kernel in front of each CPU kernel, which follows the host tensors that have no contents.
 
 #include <ATen/ATen.h>
 
 #include "device/host_tensors.h"
-#include "device/machine.h"
 #include "device/operation.h"
 #include "device/quiet.h"
+#include "device/session.h"
 #include "device/shapes.h"
 
 namespace dryfit::device {
@@ -13,15 +13,15 @@ namespace {
 
 using torch::jit::Stack;
 
-struct Marks {
+struct HostInputs {
   std::optional<Contents> worst;
   bool has_large_unknown = false;
 
   void add(const at::Tensor& tensor) {
-    const std::optional<Contents> mark =
-        tensor.is_cpu() && tensor.has_storage() ? mark_of(tensor.storage()) : std::nullopt;
-    worst = std::max(worst, mark);
-    has_large_unknown |= mark == Contents::unknown && tensor.numel() >= kLargeHostBytes / tensor.element_size();
+    const std::optional<Contents> contents =
+        tensor.is_cpu() && tensor.has_storage() ? host_contents_of(tensor.storage()) : std::nullopt;
+    worst = std::max(worst, contents);
+    has_large_unknown |= contents == Contents::unknown && tensor.numel() >= kLargeHostBytes / tensor.element_size();
   }
 };
 
@@ -39,26 +39,34 @@ class HostKernel final : public c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, Stack* stack) {
     const std::size_t count = handle.schema().arguments().size();
-    Marks marks;
+    HostInputs inputs;
     for (const c10::IValue& argument :
          PlainDispatch::active() ? c10::ArrayRef<c10::IValue>() : torch::jit::last(*stack, count)) {
-      for_each_tensor(argument, [&](const at::Tensor& tensor) { marks.add(tensor); });
+      for_each_tensor(argument, [&](const at::Tensor& tensor) { inputs.add(tensor); });
     }
-    if (!marks.worst) {
+    if (!inputs.worst) {
       real_.callBoxed(handle, keys, stack);
       return;
     }
     const Stack arguments(stack->end() - static_cast<std::ptrdiff_t>(count), stack->end());
-    const auto mark = [&](const at::Tensor& tensor) { mark_host_tensor(tensor, *marks.worst); };
-    if (std::optional<Stack> results = marks.has_large_unknown ? without_computing(arguments) : std::nullopt) {
+    // Filling a weight in place leaves no trace. New results can be read, and NumPy reads its memory without torch.
+    bool can_be_seen = operation_.written.empty();
+    for (const std::size_t index : operation_.written) {
+      for_each_tensor(arguments[index], [&](const at::Tensor& tensor) {
+        can_be_seen |= tensor.has_storage() && !tensor.storage().resizable();
+      });
+    }
+    if (can_be_seen && inputs.worst != Contents::known) note_made_up_value();
+    const auto taint = [&](const at::Tensor& tensor) { set_host_contents(tensor, *inputs.worst); };
+    if (std::optional<Stack> results = inputs.has_large_unknown ? without_computing(arguments) : std::nullopt) {
       torch::jit::drop(*stack, count);
       stack->insert(stack->end(), results->begin(), results->end());
     } else {
       real_.callBoxed(handle, keys, stack);
     }
-    for (const std::size_t index : operation_.written) for_each_tensor(arguments[index], mark);
+    for (const std::size_t index : operation_.written) for_each_tensor(arguments[index], taint);
     for (const c10::IValue& result : torch::jit::last(*stack, handle.schema().returns().size()))
-      for_each_tensor(result, mark);
+      for_each_tensor(result, taint);
   }
 
  private:
@@ -104,27 +112,21 @@ bool computes_on_host(const c10::OperatorHandle& handle) {
          std::ranges::any_of(handle.schema().arguments(), takes_tensors);
 }
 
-std::vector<c10::RegistrationHandleRAII>& host_registrations() {
-  static auto* const registrations = new std::vector<c10::RegistrationHandleRAII>();
-  return *registrations;
-}
-
 }  // namespace
 
-void install_host_kernels() {
-  if (!host_registrations().empty()) return;
+std::vector<c10::RegistrationHandleRAII> register_host_kernels() {
+  std::vector<c10::RegistrationHandleRAII> registrations;
   const Quiet quiet;
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const std::optional<c10::OperatorHandle> handle = dispatcher.findSchema(name);
     if (!handle || !computes_on_host(*handle)) continue;
     auto kernel = std::make_unique<HostKernel>(*handle, handle->getComputedKernelForDispatchKey(c10::DispatchKey::CPU));
-    host_registrations().push_back(dispatcher.registerImpl(name, c10::DispatchKey::CPU,
-                                                           c10::KernelFunction::makeFromBoxedFunctor(std::move(kernel)),
-                                                           std::nullopt, nullptr, "dryfit"));
+    registrations.push_back(dispatcher.registerImpl(name, c10::DispatchKey::CPU,
+                                                    c10::KernelFunction::makeFromBoxedFunctor(std::move(kernel)),
+                                                    std::nullopt, nullptr, "dryfit"));
   }
+  return registrations;
 }
-
-void remove_host_kernels() { host_registrations().clear(); }
 
 }  // namespace dryfit::device

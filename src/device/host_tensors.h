@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ATen/core/dispatch/RegistrationHandleRAII.h>
+
 #include <optional>
 
 #include "device/storage.h"
@@ -11,12 +13,11 @@ namespace dryfit::device {
 /// Below this, really computing a host tensor is cheaper than avoiding it.
 inline constexpr std::int64_t kLargeHostBytes = std::int64_t{256} << 10;
 
-/// No value for a tensor with real contents. The mark outlives the virtual GPU.
-std::optional<Contents> mark_of(const c10::Storage& storage);
-void mark_host_tensor(const at::Tensor& tensor, Contents contents);
+/// No value for a tensor with real contents. The record outlives the virtual GPU.
+std::optional<Contents> host_contents_of(const c10::Storage& storage);
+void set_host_contents(const at::Tensor& tensor, Contents contents);
 
-/// From now until `remove_host_kernels`, what is computed from a marked tensor is marked, and skipped if it is large.
-void install_host_kernels();
-void remove_host_kernels();
+/// While the result lives, what is computed from a tensor without contents has none either, and is skipped if large.
+std::vector<c10::RegistrationHandleRAII> register_host_kernels();
 
 }  // namespace dryfit::device

@@ -41,10 +41,10 @@ class Installation {
 };
 
 void install_device_guard(Installation& installation);
-void install_cuda_hooks(Installation& installation);
+/// Returns whether this process has already started a real GPU.
+bool install_cuda_hooks(Installation& installation);
 void install_ddp_timer(Installation& installation);
-void install_kernels(Installation& installation);
-void install_attention_choice(Installation& installation);
+void install_attention_choice(Installation& installation, bool real_gpu_has_started);
 void install_recurrent_layers(Installation& installation);
 
 }  // namespace dryfit::device

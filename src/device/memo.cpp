@@ -1,16 +1,9 @@
-#include "device/memo.h"
-
 #include <ATen/Context.h>
 
-#include <unordered_map>
+#include "device/interception.h"
 
 namespace dryfit::device {
 namespace {
-
-std::unordered_map<std::string, Memo>& memos() {
-  static std::unordered_map<std::string, Memo> table;
-  return table;
-}
 
 class Key {
  public:
@@ -66,7 +59,7 @@ class Key {
 
 }  // namespace
 
-Memo& find_memo(const Invocation& invocation, bool with_results) {
+Memo& Interception::memo_of(const Invocation& invocation, bool with_results) {
   thread_local std::string bytes;
   Key key(bytes, invocation.operation.ignores_scalar_values);
   key.add_plain(reinterpret_cast<std::uintptr_t>(&invocation.operation));
@@ -76,9 +69,7 @@ Memo& find_memo(const Invocation& invocation, bool with_results) {
     bytes += '>';
     for (const c10::IValue& result : invocation.results) key.add(result);
   }
-  return memos()[bytes];
+  return memos_[bytes];
 }
-
-void clear_memos() { memos().clear(); }
 
 }  // namespace dryfit::device

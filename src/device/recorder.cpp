@@ -1,6 +1,7 @@
 #include "device/recorder.h"
 
 #include <ATen/SequenceNumber.h>
+#include <fmt/ranges.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/graph_task.h>
 
@@ -35,6 +36,15 @@ Index Recorder::intern_tensor(c10::ScalarType dtype, c10::IntArrayRef sizes) {
   return entry->second;
 }
 
+Index Recorder::intern_signature(Signature signature) {
+  std::string key = fmt::format("{} {} {} {}", signature.name, fmt::join(signature.inputs, ","), signature.work.flops,
+                                signature.work.bytes_moved);
+  for (auto [next, end] = signatures_.equal_range(key); next != end; ++next) {
+    if (recording_.signatures[next->second] == signature) return next->second;
+  }
+  return signatures_.emplace(std::move(key), append(recording_.signatures, std::move(signature)))->second;
+}
+
 Index Recorder::declare_module(const Module& module) {
   if (module.parent < kNone || module.parent >= std::ssize(recording_.modules)) {
     throw Error("A module's parent must be declared before it.");
@@ -67,7 +77,7 @@ bool Recorder::recomputing_module() const { return !open_modules_.empty() && ope
 
 Phase Recorder::phase() const {
   if (phase_ == Phase::optimizer || !in_backward()) return phase_;
-  // Gradients are also on where backward builds a graph of its own, and then it keeps the first one.
+  // Checkpointing switches gradients on to run forward again. So does create_graph, but that also keeps the graph.
   const bool replays = c10::GradMode::is_enabled() && !torch::autograd::get_current_graph_task_keep_graph();
   return replays || recomputing_module() ? Phase::recompute : Phase::backward;
 }
@@ -136,7 +146,23 @@ void Recorder::add_module_output(std::int64_t elements) {
   if (!open_modules_.empty()) add(EventKind::module_output, 0, kNone, elements);
 }
 
-void Recorder::assume(std::string_view text, Index source) {
+// Wrapping or slicing a model gives its parameters new names, and casting or gathering them gives them new memory.
+void Recorder::add_parameter(const Parameter& parameter, Index allocation, std::int64_t offset) {
+  std::vector<Parameter>& parameters = recording_.parameters;
+  const auto same = parameters_by_memory_.find({allocation, offset});
+  const std::size_t unnamed_row = same != parameters_by_memory_.end() ? same->second : parameters.size();
+  const std::size_t row = parameters_by_name_.try_emplace(parameter.name, unnamed_row).first->second;
+  if (allocation != kNone) parameters_by_memory_[{allocation, offset}] = row;
+  if (row == parameters.size()) parameters.push_back(parameter);
+  parameters[row].elements = parameter.elements;
+  parameters[row].trainable = parameter.trainable;
+}
+
+void Recorder::assume_once_per_line(std::string_view text) {
+  if (lines_with_assumption_.insert(site().source).second) assume(text);
+}
+
+void Recorder::assume_at(std::string_view text, Index source) {
   if (assumed_.emplace(text, source).second) recording_.assumptions.push_back({std::string(text), source});
 }
 

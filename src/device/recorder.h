@@ -30,6 +30,7 @@ class Recorder {
 
   Index intern_name(std::string_view name);
   Index intern_tensor(c10::ScalarType dtype, c10::IntArrayRef sizes);
+  Index intern_signature(Signature signature);
 
   Index declare_module(const Module& module);
   /// The child of the current module with this name, declared on first use.
@@ -52,7 +53,15 @@ class Recorder {
   /// Adds an event at the current site.
   void add(EventKind kind, Index stream, Index subject = kNone, std::int64_t value = 0);
   void add_module_output(std::int64_t elements);
-  void assume(std::string_view text, Index source);
+  /// Counts a parameter once, though it may come again under its name, or by another name in the same memory.
+  void add_parameter(const Parameter& parameter, Index allocation, std::int64_t offset);
+
+  /// Adds an assumption once for the current line.
+  void assume(std::string_view text) { assume_at(text, site().source); }
+  /// For a text that varies from call to call: a line keeps its first.
+  void assume_once_per_line(std::string_view text);
+  /// For an assumption about the whole run, which no one line causes.
+  void assume_throughout(std::string_view text) { assume_at(text, kNone); }
 
  private:
   struct OpenModule {
@@ -66,6 +75,7 @@ class Recorder {
   };
 
   [[nodiscard]] bool recomputing_module() const;
+  void assume_at(std::string_view text, Index source);
   Site find_site();
   Site site_of_running_node();
   void note_origin(std::uint64_t first_node, Site site);
@@ -77,6 +87,10 @@ class Recorder {
   std::unordered_map<const SourceLine*, Index> sources_;
   std::unordered_map<std::string, Index> modules_;
   std::set<std::pair<std::string, Index>> assumed_;
+  std::set<Index> lines_with_assumption_;
+  std::unordered_map<std::string, std::size_t> parameters_by_name_;
+  std::map<std::pair<Index, std::int64_t>, std::size_t> parameters_by_memory_;
+  std::unordered_multimap<std::string, Index> signatures_;
   std::vector<OpenModule> open_modules_;
   std::vector<NodeOrigin> origins_;
   std::uint64_t nodes_seen_ = 0;

@@ -5,7 +5,7 @@
 #include <deque>
 
 #include "base/text.h"
-#include "device/machine.h"
+#include "device/session.h"
 #include "dryfit/frontend.h"
 
 namespace dryfit {
@@ -30,11 +30,11 @@ void begin_range(const Scope* scope, std::string_view name, std::string_view typ
 
 }  // namespace
 
-Scope::Scope(std::string_view name, std::string_view type) : entered_(device::open_machine() != nullptr) {
+Scope::Scope(std::string_view name, std::string_view type) : entered_(device::Session::current() != nullptr) {
   if (at::hasCallbacks()) begin_range(this, name, type);
   if (!entered_) return;
   const device::DeviceLock lock;
-  enter_module(device::machine().recorder().child_module(name, plain_type_name(type)));
+  enter_module(device::recorder().child_module(name, plain_type_name(type)));
 }
 
 Scope::~Scope() {

@@ -5,7 +5,7 @@
 #include <ATen/record_function.h>
 #include <fmt/format.h>
 
-#include "device/machine.h"
+#include "device/session.h"
 #include "device/values.h"
 #include "dryfit/units.h"
 
@@ -75,7 +75,7 @@ bool can_probe(const Invocation& invocation) {
 }
 
 Results run_probe(const Invocation& invocation) {
-  Results stack = host_arguments(invocation, stand_in);
+  Results stack = host_arguments(invocation, host_copy);
   invocation.operation.handle.callBoxedForDispatchKey(c10::DispatchKey::CPU, stack);
   return stack;
 }
@@ -121,7 +121,7 @@ std::vector<c10::IValue> shapes_from_torch(const Invocation& invocation) {
                   "torch.library.register_fake or dryfit's register_rule.",
                   c10::toString(operation.handle.operator_name())));
   if (operation.data_dependent_shape || !operation.handle.schema().name().starts_with("aten::")) {
-    machine().assume(
+    recorder().assume(
         fmt::format("{} has no rule; its results are sized as on the CPU for stand-in values.", operation.name));
   }
   return run_probe(invocation);

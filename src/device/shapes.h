@@ -8,7 +8,7 @@
 namespace dryfit::device {
 
 /// The results of an operation without a shape rule of its own, as tensors that cost nothing. In order of preference:
-/// the shape function that CUDA's kernel itself runs, the Meta kernel, or the CPU kernel on small stand-ins.
+/// the shape function that CUDA's kernel itself runs, the Meta kernel, or the CPU kernel on small host copies.
 std::vector<c10::IValue> shapes_from_torch(const Invocation& invocation);
 
 /// True while `shapes_from_torch` runs a structured kernel's first half, whose out= second half must do nothing.

@@ -2,7 +2,7 @@
 
 #include <ATen/EmptyTensor.h>
 
-#include "device/machine.h"
+#include "device/session.h"
 #include "dryfit/units.h"
 
 namespace dryfit::device {
@@ -11,7 +11,7 @@ namespace {
 void delete_storage(void* context) {
   const std::unique_ptr<VirtualStorage> storage(static_cast<VirtualStorage*>(context));
   const DeviceLock lock;
-  if (storage->machine != nullptr) storage->machine->release(*storage);
+  if (storage->device != nullptr) storage->device->release(*storage);
 }
 
 // Pointers lie outside any address space, so that stray code that follows one faults at once. They are not the
@@ -33,7 +33,7 @@ class VirtualAllocator final : public c10::DeviceAllocator {
     const DeviceLock lock;
     auto storage = std::make_unique<VirtualStorage>();
     storage->bytes = static_cast<std::int64_t>(bytes);
-    machine().acquire(*storage);
+    current_device().acquire(*storage);
     void* pointer = next_pointer(storage->bytes);
     return {pointer, storage.release(), delete_storage, cuda_device()};
   }
@@ -43,18 +43,18 @@ class VirtualAllocator final : public c10::DeviceAllocator {
 
   void emptyCache(c10::MempoolId_t /*pool*/) override {
     const DeviceLock lock;
-    machine().empty_cache();
+    current_device().empty_cache();
   }
 
   void recordStream(const c10::DataPtr& pointer, c10::Stream stream) override {
     const DeviceLock lock;
     if (const VirtualStorage* storage = storage_of(pointer))
-      machine().record_stream(*storage, static_cast<Index>(stream.id()));
+      current_device().record_stream(*storage, static_cast<Index>(stream.id()));
   }
 
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex /*device*/) override {
     const DeviceLock lock;
-    const AllocatorStats& ours = machine().allocator().stats();
+    const AllocatorStats& ours = current_device().allocator().stats();
     const auto convert = [](const PoolCounters& pools) {
       const auto one = [](const Counter& counter) {
         return c10::CachingAllocator::Stat{counter.current, counter.peak, counter.allocated, counter.freed};
@@ -81,17 +81,17 @@ class VirtualAllocator final : public c10::DeviceAllocator {
 
   void resetAccumulatedStats(c10::DeviceIndex /*device*/) override {
     const DeviceLock lock;
-    machine().allocator().reset_accumulated_stats();
+    current_device().allocator().reset_accumulated_stats();
   }
 
   void resetPeakStats(c10::DeviceIndex /*device*/) override {
     const DeviceLock lock;
-    machine().allocator().reset_peak_stats();
+    current_device().allocator().reset_peak_stats();
   }
 
   std::pair<std::size_t, std::size_t> getMemoryInfo(c10::DeviceIndex /*device*/) override {
     const DeviceLock lock;
-    return {machine().free_bytes(), machine().total_bytes()};
+    return {current_device().free_bytes(), current_device().total_bytes()};
   }
 };
 
@@ -99,7 +99,7 @@ at::Tensor described(at::TensorBase tensor) {
   const DeviceLock lock;
   VirtualStorage& storage = *storage_of(tensor);
   storage.owner = tensor.storage().getWeakStorageImpl();
-  machine().describe(storage, tensor);
+  current_device().describe(storage, tensor);
   return at::Tensor(std::move(tensor));
 }
 

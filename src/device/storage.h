@@ -10,7 +10,7 @@
 
 namespace dryfit::device {
 
-class Machine;
+class Device;
 
 /// cuda:0, or in a job the GPU of this rank.
 c10::Device cuda_device();
@@ -28,7 +28,7 @@ enum class Contents : std::uint8_t {
 
 /// What stands behind a virtual tensor in place of its bytes.
 struct VirtualStorage {
-  Machine* machine = nullptr;  ///< Null once the GPU has closed.
+  Device* device = nullptr;  ///< Null once the GPU has closed.
   std::list<VirtualStorage*>::iterator position;
   std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> owner;
   std::int64_t bytes = 0;
@@ -36,6 +36,7 @@ struct VirtualStorage {
   Index allocation = kNone;  ///< kNone while it takes none of the GPU's memory.
   std::uint64_t address = 0;
   Index stream = 0;
+  std::int64_t writes = 0;  ///< How many kernels have changed it in place.
 
   Contents contents = Contents::blank;
   c10::Storage values;          ///< On the host, while `contents` is known, typical or guessed.
@@ -45,7 +46,7 @@ struct VirtualStorage {
 /// The allocator that torch finds for CUDA while a virtual GPU is open.
 c10::DeviceAllocator& virtual_allocator();
 
-/// Null for a tensor or pointer that is not virtual. That of a closed GPU has no `machine`.
+/// Null for a tensor or pointer that is not virtual. That of a closed GPU has no `device`.
 VirtualStorage* storage_of(const at::TensorBase& tensor);
 VirtualStorage* storage_of(const c10::DataPtr& pointer);
 

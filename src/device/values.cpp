@@ -6,15 +6,12 @@
 
 #include "device/generator.h"
 #include "device/host_tensors.h"
-#include "device/machine.h"
+#include "device/session.h"
 #include "device/shapes.h"
 
 namespace dryfit::device {
 namespace {
 
-// Room for the token masks of a large batch; floats only for boxes, schedules and scales.
-constexpr std::int64_t kMostIntegers = std::int64_t{1} << 22;
-constexpr std::int64_t kMostFloats = 1024;
 constexpr std::int64_t kMostGuesses = 4096;
 
 bool is_integer(const at::Tensor& tensor) { return c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/true); }
@@ -29,7 +26,8 @@ bool fills_storage(const at::Tensor& tensor) {
   return tensor.numel() == stored_elements(tensor) && tensor.is_non_overlapping_and_dense();
 }
 
-// One is safe to divide by and take the logarithm of; false skips the branches that handle rare events.
+// An unknown number reads as 1, which is safe to divide by and to take the logarithm of. An unknown flag reads as
+// false, which skips the branches that handle rare events.
 double guess_for(const at::Tensor& tensor) {
   const VirtualStorage* storage = storage_of(tensor);
   const double usual = tensor.scalar_type() == at::kBool ? 0 : 1;
@@ -67,7 +65,7 @@ struct Evidence {
     contents = std::max(contents, std::min(read, Contents::guessed));
   }
 
-  // What a write leaves untouched stays as it was.
+  // A storage has one state, so after a write to a part of it, it is no better known than the rest was.
   void add_untouched(const at::Tensor& tensor) {
     const Contents rest = contents_of(tensor);
     if (rest != Contents::blank && !fills_storage(tensor))
@@ -141,7 +139,7 @@ Contents contents_of(const at::Tensor& tensor) {
   // A few known values can be expanded to a size that would take hours to compute with.
   if (storage != nullptr)
     return tensor.numel() > kMostIntegers ? std::max(storage->contents, Contents::unknown) : storage->contents;
-  return tensor.has_storage() ? mark_of(tensor.storage()).value_or(Contents::known) : Contents::known;
+  return tensor.has_storage() ? host_contents_of(tensor.storage()).value_or(Contents::known) : Contents::known;
 }
 
 at::Tensor values_of(const at::Tensor& tensor) {
@@ -152,7 +150,7 @@ at::Tensor values_of(const at::Tensor& tensor) {
   return at::full({}, guess_for(tensor), at::TensorOptions(tensor.dtype())).expand(tensor.sizes());
 }
 
-at::Tensor stand_in(const at::Tensor& tensor) {
+at::Tensor host_copy(const at::Tensor& tensor) {
   const std::vector<std::int64_t> strides = at::infer_dense_strides(tensor.sizes(), tensor.strides());
   at::Tensor copy = at::empty_strided(tensor.sizes(), strides, at::TensorOptions(tensor.dtype()));
   // Zero is a valid index into anything.
@@ -228,7 +226,8 @@ void propagate_values(const Invocation& invocation) {
 
 void note_read(const at::Tensor& tensor, std::string_view value) {
   if (contents_of(tensor) == Contents::known) return;
-  machine().assume_once_per_line(fmt::format(
+  note_made_up_value();
+  recorder().assume_once_per_line(fmt::format(
       "A value that needs real data was read and taken as {}; any branch or size that uses it follows that.", value));
 }
 

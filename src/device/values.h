@@ -10,6 +10,10 @@
 // host.
 namespace dryfit::device {
 
+// Integers must hold the token masks of a large batch. Floats steer code only as boxes, schedules and scales.
+inline constexpr std::int64_t kMostIntegers = std::int64_t{1} << 22;
+inline constexpr std::int64_t kMostFloats = 1024;
+
 /// Of a virtual or a host tensor.
 Contents contents_of(const at::Tensor& tensor);
 
@@ -20,7 +24,7 @@ inline bool has_usable_values(const at::Tensor& tensor) { return contents_of(ten
 at::Tensor values_of(const at::Tensor& tensor);
 
 /// A host tensor that a CPU kernel may freely use and change in place of `tensor`.
-at::Tensor stand_in(const at::Tensor& tensor);
+at::Tensor host_copy(const at::Tensor& tensor);
 
 /// Whether it is a matrix of known zeros and ones. Lengths are summed from those, also as floats.
 bool is_known_mask(const at::Tensor& tensor);

@@ -6,7 +6,6 @@
 #include <torch/csrc/autograd/autograd.h>
 
 #include "base/text.h"
-#include "device/machine.h"
 #include "dryfit/error.h"
 #include "dryfit/internal/torch_errors.h"
 #include "dryfit/virtual_gpu.h"
@@ -24,7 +23,8 @@ class OwnParameters final : public Parametrisation {
   [[nodiscard]] Tensors theta_base() const override { return matrix_->parameters(); }
   [[nodiscard]] Operator reconstruct_operator(const Tensors& theta) const override {
     const bool virtually = VirtualGpu::current() != nullptr;
-    return rebind(matrix_, theta, virtually ? matrix_->options().device(device::cuda_device()) : matrix_->options());
+    return rebind(matrix_, theta,
+                  virtually ? matrix_->options().device(c10::Device(c10::kCUDA, 0)) : matrix_->options());
   }
 
  private:
@@ -76,14 +76,7 @@ OperatorMemory read_memory(const Estimate& estimate, std::size_t first_event) {
 OperatorMemory record_memory(const std::string& gpu_name, const std::function<Application(c10::Device)>& prepare) {
   VirtualGpu gpu({.gpu = gpu_name, .overcommit = true});
   Application application;
-  {
-    const device::Unrecorded building;
-    application = prepare(device::cuda_device());
-  }
-  {
-    const device::DeviceLock lock;
-    device::machine().place_unrecorded();
-  }
+  gpu.place([&] { application = prepare(gpu.device()); });
   const std::size_t first_event = gpu.recording()->events.size();
   const Tensors outputs = application();
   return read_memory(gpu.estimate(), first_event);

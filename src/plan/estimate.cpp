@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
-#include "device/machine.h"
 #include "dryfit/internal/apply_case.h"
 #include "dryfit/internal/option_table.h"
 #include "dryfit/internal/random_state.h"
@@ -23,16 +22,11 @@ constexpr std::int64_t kMostStepsToSettle = 8;
 // Built off the record and then placed, as if loaded on the host and moved: initialising and casting leave no trace.
 std::unique_ptr<Model> place_model(VirtualGpu& gpu, const Workload& workload, const Options& options) {
   std::unique_ptr<Model> model;
-  {
-    const device::Unrecorded building;
-    model = prepare_model(workload, options, device::cuda_device());
-  }
-  const device::DeviceLock lock;
-  device::machine().place_unrecorded();
+  gpu.place([&] { model = prepare_model(workload, options, gpu.device()); });
   for (const auto& [name, parameter] : model->parameters()) gpu.add_parameter(parameter, name);
   for (const auto& [name, buffer] : model->buffers()) gpu.label(buffer, Category::buffers, name);
   for (const at::Tensor& input : model->inputs()) gpu.label(input, Category::inputs);
-  device::machine().label_the_rest(Category::inputs);  // Such as the labels that a loss function holds.
+  gpu.label_the_rest(Category::inputs);  // Such as the labels that a loss function holds.
   return model;
 }
 
@@ -49,7 +43,7 @@ void run_step(VirtualGpu& gpu, TrainingStep& step) {
 
 // The first step has no optimizer state yet, and the cache can keep growing for a step or two after that.
 void run_to_steady_state(VirtualGpu& gpu, TrainingStep& step, std::optional<std::int64_t> steps, Detail detail) {
-  device::machine().recorder().begin_step();
+  gpu.begin_step();
   const auto peaks = [&] { return std::pair(gpu.peak_allocated_bytes(), gpu.peak_reserved_bytes()); };
   for (std::int64_t done = 0; done < steps.value_or(kMostStepsToSettle); ++done) {
     const auto [allocated, reserved] = peaks();
@@ -57,8 +51,7 @@ void run_to_steady_state(VirtualGpu& gpu, TrainingStep& step, std::optional<std:
     // Allocated bytes wander a little with the blocks that happen to be reused.
     const bool settled = done > 0 && peaks().second == reserved && peaks().first - allocated <= allocated / 1000;
     if (settled && !steps) return;
-    const bool has_failed = device::machine().recorder().recording().out_of_memory.has_value();
-    if (detail == Detail::verdict && has_failed && done > 0) return;
+    if (detail == Detail::verdict && gpu.ran_out_of_memory() && done > 0) return;
   }
   if (!steps) {
     gpu.warn(
@@ -134,11 +127,11 @@ Trial record(const Workload& workload, const Options& options, Detail detail) {
                   .job = options.job});
   gpu.set_phase(Phase::setup);
   const std::unique_ptr<Model> model = place_model(gpu, workload, options);
-  TrainingStep step(*model, options, device::cuda_device());
+  TrainingStep step(*model, options, gpu.device());
   const at::Tensor random_state = KeepRandomState::current(at::kCPU);
   run_to_steady_state(gpu, step, options.steps, detail);
   if (!random_state.equal(KeepRandomState::current(at::kCPU))) {
-    device::machine().assume_throughout(
+    gpu.assume_throughout(
         "The step draws random numbers on the host, here from a fixed seed. If they choose layers or sizes, other "
         "steps can cost more.");
   }
@@ -147,8 +140,9 @@ Trial record(const Workload& workload, const Options& options, Detail detail) {
   describe(*recording, options, model->facts(), step);
   // Sharded models gather and free storages in place, which hides what autograd holds.
   if (detail == Detail::full && (parallel_kind(options).empty() || parallel_kind(options) == "ddp")) {
-    const device::Unrecorded extra_pass;
-    recording->saved_for_backward_bytes = options.inference ? 0 : saved_for_backward_bytes(step, device::cuda_device());
+    gpu.off_the_record([&] {
+      recording->saved_for_backward_bytes = options.inference ? 0 : saved_for_backward_bytes(step, gpu.device());
+    });
   }
   return {options, model->facts(), summarize(std::move(recording))};
 }

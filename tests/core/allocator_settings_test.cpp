@@ -62,7 +62,7 @@ TEST(AllocatorSettings, MistakesAreExplained) {
       {"expandable_segments=True", "expandable_segments:VALUE"},
       {"expandable_segments", "expandable_segments:VALUE"},
       {"max_split_size_mb:19", "at least 20"},
-      {"max_split_size_mb:-1", "at least 20"},
+      {"max_split_size_mb:128;backend:native", "Put a comma"},
       {"max_split_size_mb:1GB", "whole number of MiB"},
       {"max_split_size_mb:30,large_segment_size_mb:40", "at least 40"},
       {"large_segment_size_mb:10", "at least 11"},

@@ -51,6 +51,45 @@ TEST(RecordingFile, IsTheSameAfterSavingAndAfterReformatting) {
   EXPECT_EQ(refusal_of(serialize(Recording{})), "");
 }
 
+std::string second_version() { return serialize(SavedFile(first_version(), "a").recording()); }
+
+TEST(RecordingFile, KeepsAllOfTheFirstVersion) {
+  const Json first = Json::parse(first_version());
+  const Json second = Json::parse(second_version());
+  const Json changes = Json::diff(first, second);
+  for (const Json& change : changes) {
+    const auto path = change["path"].get<std::string>();
+    EXPECT_TRUE(change["op"] == "add" || path == "/version" || path == "/checksum" || path == "/events") << change;
+  }
+  EXPECT_EQ(SavedFile(second.dump(), "a").recording().events, SavedFile(first.dump(), "a").recording().events);
+  EXPECT_EQ(std::ssize(SavedFile(first.dump(), "a").recording().events),
+            std::ranges::count(first["events"].get<std::string>(), ';'));
+}
+
+TEST(RecordingFile, OpensWithFieldsAndColumnsThatItDoesNotKnow) {
+  Json later = Json::parse(second_version());
+  for (const char* pointer :
+       {"/added", "/job/added", "/gpu/added", "/gpu/flops_per_second/fp8", "/signatures/0/work/added"}) {
+    later[Json::json_pointer(pointer)] = 7;
+  }
+  EXPECT_EQ(serialize(SavedFile(later.dump(), "a").recording()), second_version());
+  later.erase("checksum");
+  later["columns"]["events"].push_back("added");
+  later["events"] = join(split(later["events"].get<std::string>(), ';'), ",0.5;");
+  EXPECT_EQ(serialize(SavedFile(later.dump(), "a").recording()), second_version());
+}
+
+TEST(RecordingFile, GivesAbsentFieldsTheirDefaultsUnlessTheyWereLost) {
+  Json file = Json::parse(second_version());
+  file["signatures"][0]["work"].erase("checked");
+  file.erase("cut_short");
+  EXPECT_TRUE(refused_for(file.dump(), "checksum"));
+  file.erase("checksum");
+  EXPECT_FALSE(SavedFile(file.dump(), "a").recording().signatures[0].work.checked);
+  file.erase("gpu");
+  EXPECT_TRUE(refused_for(file.dump(), "no GPU"));
+}
+
 TEST(RecordingFile, IsRefusedWhereverItIsCut) {
   const std::string whole = first_version();
   for (std::size_t length = 1; length + 1 < whole.size(); length += 41) {
@@ -59,8 +98,7 @@ TEST(RecordingFile, IsRefusedWhereverItIsCut) {
   EXPECT_TRUE(refused_for("", "empty"));
 }
 
-TEST(RecordingFile, IsRefusedIfAnyFigureChanged) {
-  const std::string whole = first_version();
+void expect_changes_to_be_noticed(const std::string& whole) {
   for (std::size_t at = whole.find("\"allocations\":\""); at < whole.size(); at += 17) {
     if (std::isdigit(whole[at]) == 0) continue;
     std::string changed = whole;
@@ -72,6 +110,11 @@ TEST(RecordingFile, IsRefusedIfAnyFigureChanged) {
     changed[Json::json_pointer(pointer)] = 7;
     EXPECT_TRUE(refused_for(changed.dump(), "checksum")) << pointer;
   }
+}
+
+TEST(RecordingFile, IsRefusedIfAnyFigureChanged) {
+  expect_changes_to_be_noticed(first_version());
+  expect_changes_to_be_noticed(second_version());
 }
 
 TEST(RecordingFile, NamesWhatIsWrongWithIt) {

@@ -14,8 +14,8 @@ namespace {
 struct TimedScript {
   explicit TimedScript(std::string_view gpu = "a100-80gb") { recording.gpu = find_gpu(gpu); }
 
-  TimedScript& run(const Work& work, Index stream = 0, int times = 1, const std::string& name = "kernel") {
-    recording.signatures.push_back({.name = name, .work = work});
+  TimedScript& run(const Work& work, Index stream = 0, int times = 1) {
+    recording.signatures.push_back({.name = "kernel", .work = work});
     const auto subject = static_cast<Index>(recording.signatures.size() - 1);
     recording.events.insert(recording.events.end(), times, {EventKind::operation, Phase::forward, stream, subject});
     return *this;
@@ -40,14 +40,13 @@ Work product_work(const MatrixShape& shape, const std::string& arithmetic) {
           .flops = 2 * static_cast<double>(batch * rows * columns * depth),
           .bytes_moved = 2 * static_cast<double>(batch * ((rows * depth) + (depth * columns) + (rows * columns))),
           .arithmetic = arithmetic,
-          .matrix = shape};
+          .matrix = shape,
+          .checked = true};
 }
 
-double teraflops(std::string_view gpu, const Work& work, const std::string& name = "mm") {
-  const double seconds = TimedScript(gpu)
-                             .run(work, 0, 1, name)
-                             .step({{"host_library_seconds", 1e-9}, {"host_operation_seconds", 1e-9}})
-                             .step_seconds;
+double teraflops(std::string_view gpu, const Work& work) {
+  const double seconds =
+      TimedScript(gpu).run(work).step({{"host_library_seconds", 1e-9}, {"host_operation_seconds", 1e-9}}).step_seconds;
   return work.flops / seconds / 1e12;
 }
 
@@ -112,9 +111,11 @@ TEST(StepTime, FusedAttentionIsNearPublishedRates) {
   for (const auto& [gpu, kernel, width, rate] : published) {
     Work work = product_work({16, 16384, 16384, width}, "bf16");
     work.kind = KernelKind::attention;
+    work.by_cudnn = std::string_view(kernel) == "cudnn";
+    if (std::string_view(kernel) == "efficient") work.form = KernelForm::efficient_attention;
     work.flops *= 2;
     work.bytes_moved = 1e8;
-    EXPECT_NEAR(teraflops(gpu, work, kernel) / rate, 1, 0.15) << gpu << " " << kernel << " " << width;
+    EXPECT_NEAR(teraflops(gpu, work) / rate, 1, 0.15) << gpu << " " << kernel << " " << width;
   }
 }
 

@@ -36,6 +36,18 @@ def test_hybrid_sharding_across_nodes():
     assert facts["hybrid"]["parameters"] == 4 * 3 * (300 * 301 + 300 + 76 * 1200 + 76)
 
 
+@pytest.mark.parametrize(("last_mib", "peak_mib"), [(100, 1700), (50, 850)])
+@pytest.mark.parametrize("collective", ["all_gather", "reduce_scatter"])
+def test_nccl_passes_a_list_of_equal_tensors_through_a_flat_buffer(collective, last_mib, peak_mib):
+    with dryfit.virtual_gpu(world_size=8) as gpu:
+        dist.init_process_group("nccl")
+        own, *each = (torch.empty(size * MIB, dtype=torch.uint8, device="cuda") for size in [100] * 8 + [last_mib])
+        dist.all_gather(each, own) if collective == "all_gather" else dist.reduce_scatter(own, each)
+        assert dist.get_backend() == "nccl"
+        assert gpu.allocated_bytes == (800 + last_mib) * MIB
+    assert gpu.peak_allocated_bytes == peak_mib * MIB
+
+
 def stack(batch):
     blocks = [nn.Sequential(nn.Linear(2048, 8192, bias=False), nn.Linear(8192, 2048, bias=False)) for _ in range(16)]
     return nn.Sequential(*blocks), torch.randn(batch, 2048)

@@ -3,7 +3,6 @@ import gc
 import io
 import threading
 
-import mock_cuda
 import pytest
 import torch
 import torch.nn.functional as F
@@ -56,27 +55,6 @@ def test_the_process_is_left_as_it_was_also_after_an_error():
     weight = torch.ones(3, requires_grad=True)
     (weight * torch.arange(3.0)).sum().backward()
     assert weight.grad.tolist() == [0, 1, 2]
-
-
-@pytest.mark.skipif(not mock_cuda.available(), reason="needs torch's CUDA wheels and a C++ compiler")
-def test_a_real_gpu_is_left_alone_and_works_afterwards():
-    script = """
-import torch, dryfit
-def train():
-    torch.nn.Linear(512, 512).cuda()(torch.ones(4, 512, device="cuda")).sum().backward()
-    return torch.cuda.max_memory_allocated()
-with dryfit.virtual_gpu():
-    virtual = train()
-assert not torch.cuda.is_initialized()
-assert train() == virtual
-kept, before = torch.arange(5.0).cuda(), torch.cuda.memory_stats()["allocation.all.allocated"]
-with dryfit.virtual_gpu():
-    assert train() == virtual
-assert torch.cuda.memory_stats()["allocation.all.allocated"] == before
-assert kept.tolist() == [0, 1, 2, 3, 4]
-"""
-    done = mock_cuda.run(["-c", script])
-    assert done.returncode == 0, done.stderr
 
 
 def test_nesting_is_refused_and_harms_nothing(gpu):
@@ -280,6 +258,25 @@ def test_memory_used_on_another_stream_waits_for_it(gpu):
     assert gpu.reserved_bytes == 60 * MIB
 
 
+def test_an_event_waits_only_for_the_work_before_it(gpu):
+    side, early, late = torch.cuda.Stream(), cuda(5 * MIB), cuda(5 * MIB)
+    start, reached, after, square = *(torch.cuda.Event(enable_timing=True) for _ in range(3)), cuda(8192, 8192)
+    start.record()
+    early.record_stream(side)
+    late.record_stream(side)
+    del early
+    with torch.cuda.stream(side):
+        reached.record()
+        square @ square
+    del late
+    reached.synchronize()
+    after.record()
+    assert start.elapsed_time(after) < 1  # The product takes some 60 ms.
+    before = gpu.reserved_bytes
+    again = [cuda(5 * MIB), cuda(5 * MIB)]
+    assert gpu.reserved_bytes - before == again[1].nbytes
+
+
 def test_the_allocators_settings_come_from_the_environment(monkeypatch):
     def reserved():
         with dryfit.virtual_gpu() as gpu:
@@ -317,39 +314,6 @@ def test_threads_can_share_it(gpu):
         thread.join()
     assert gpu.recording.operation_names().count("threshold_backward") == 150
     assert gpu.allocated_bytes == 0
-
-
-def test_a_custom_operation_uses_its_fake_kernel_or_a_rule(gpu):
-    @torch.library.custom_op("dryfit_test::widen", mutates_args=())
-    def widen(x: torch.Tensor) -> torch.Tensor:
-        raise AssertionError("the real body must not run")
-
-    widen.register_fake(lambda x: x.new_empty(2 * len(x)))
-    assert widen(cuda(MIB)).shape == (2 * MIB,)
-    assert any("Uncounted" in text and "widen" in text for text in gpu.estimate().assumptions)
-
-    def rule(x):
-        scratch = x.new_empty(100 * MIB)
-        return scratch.new_empty(2 * len(x))
-
-    dryfit.register_rule("dryfit_test::widen", rule, flops=lambda x: 3 * len(x))
-    widen(cuda(MIB))
-    assert gpu.peak_allocated_bytes == 4 * 103 * MIB
-    assert gpu.estimate().flops.forward == 3 * MIB
-
-
-def test_a_triton_kernel_is_named_in_the_error_and_takes_a_rule(gpu):
-    triton = pytest.importorskip("triton")
-
-    @triton.jit
-    def my_scale_kernel(pointer):
-        pass
-
-    with pytest.raises(dryfit.Error, match=r"Triton kernel 'my_scale_kernel'.*register_rule"):
-        my_scale_kernel[(1,)](cuda(4))
-    dryfit.register_rule("my_scale_kernel", lambda x: x.new_empty(MIB))
-    my_scale_kernel[(1,)](cuda(4))
-    assert gpu.peak_allocated_bytes == 4 * MIB + 512
 
 
 def test_compile_runs_eagerly_and_says_so(gpu):
@@ -394,16 +358,6 @@ def test_a_host_generator_is_refused(gpu):
         cuda(8, generator=torch.Generator())
 
 
-def test_a_rule_counts_each_call_by_its_own_values():
-    library = torch.library.Library("dryfit_lengths", "FRAGMENT")
-    library.define("packed(Tensor lengths) -> Tensor")
-    dryfit.register_rule("dryfit_lengths::packed", torch.empty_like, flops=lambda lengths: sum(lengths.tolist()))
-    with dryfit.virtual_gpu() as gpu:
-        for lengths in ([1, 2], [10, 20]):
-            torch.ops.dryfit_lengths.packed(torch.tensor(lengths, device="cuda"))
-    assert gpu.estimate().flops.forward == 33
-
-
 def test_a_model_that_moves_back_to_the_host_has_its_weights_again():
     model = nn.Sequential(nn.Linear(512, 512), nn.BatchNorm1d(512))
     weights = copy.deepcopy(model.state_dict())
@@ -433,11 +387,17 @@ def test_lengths_can_be_summed_from_a_float_mask(gpu, make_mask, longest):
         ),
         lambda: cuda(9, 9).to_sparse(),
         lambda: torch.eye(9).to_sparse().cuda(),
+        lambda: torch.eye(9).to_sparse_csr().cuda() @ cuda(9, 9),
     ],
 )
 def test_sparse_tensors_are_refused_by_name(gpu, make_sparse):
     with pytest.raises(NotImplementedError, match="no sparse tensors"):
         make_sparse()
+
+
+def test_strided_nested_tensors_are_refused_by_name(gpu):
+    with pytest.raises(NotImplementedError, match="strided nested"):
+        torch.nested.as_nested_tensor([cuda(2, 8), cuda(3, 8)]).to_padded_tensor(0)
 
 
 def test_a_gradient_penalty_recomputes_nothing(gpu):

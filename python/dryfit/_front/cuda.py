@@ -1,29 +1,31 @@
 """torch.cuda, answered by the virtual GPU.
 
-Most stand-ins replace the `torch._C._cuda_*` functions underneath, so that torch's own Python runs on top, and names
+Most patches replace the `torch._C._cuda_*` functions underneath, so that torch's own Python runs on top, and names
 that a script imported earlier work too.
 """
 
+import functools
 import re
-import sys
 import types
 import uuid
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import torch
 
 from dryfit import _C
+from dryfit._errors import Error
 from dryfit._front.streams import Event, Stream
 from dryfit._patches import Patches
 
 _CUDA_TYPE = int(torch._C._autograd.DeviceType.CUDA.value)
 _BUS_BITS = 1024
-# These remember answers about the GPU, which must not pass between the virtual one and whatever the machine has.
-_CACHING_MODULES = (
-    "torch.cuda",
-    "transformers.integrations.moe",
-    "transformers.utils.import_utils",
-    "accelerate.utils.imports",
+_GRAPHS = "CUDA graphs and private memory pools are not modelled. Switch them off for the estimate."
+# torch's compiled functions that concern CUDA. Unless they are known to leave the driver alone, they are refused.
+_ABOUT_CUDA = re.compile(r"_(cuda|nccl|gds)_|_(broadcast|scatter|gather)(_out|_coalesced)?$|_is_cudnn_")
+_LEAVES_THE_DRIVER_ALONE = re.compile(
+    r"_cuda_([gs]et_|tunableop|record_untuned|isInBadFork|getCompiledVersion|memorySnapshot)"
+    r"|_nccl_version|.*([hH]ostMemoryStats|is_enabled)"
 )
 
 
@@ -73,6 +75,9 @@ def _install_device(patches: Patches, gpu: _C.VirtualGpu) -> None:
 
     patches.update(
         torch._C,
+        _cuda_init=_C.initialize_cuda,
+        _cuda_hasPrimaryContext=lambda index: index == own and torch.cuda.is_initialized(),
+        _cuda_canDeviceAccessPeer=lambda device, peer: device != peer,
         _cuda_getDeviceCount=lambda: count,
         _cuda_getDevice=lambda: own,
         _cuda_setDevice=select_device,
@@ -85,7 +90,10 @@ def _install_device(patches: Patches, gpu: _C.VirtualGpu) -> None:
     )
     patches.update(
         torch.cuda,
-        _initialized=True,
+        # torch starts the virtual GPU as it would a real one. Calls that wait for a real one go on waiting.
+        _initialized=False,
+        _queued_calls=[],
+        _lazy_seed_tracker=type(torch.cuda._lazy_seed_tracker)(),
         _cached_device_count=count,
         _is_in_bad_fork=lambda: False,
         _exchange_device=select_device,
@@ -108,9 +116,13 @@ def _install_streams(patches: Patches, own: int) -> None:
         _cuda_getCurrentStream=current_stream,
         _cuda_getCurrentRawStream=lambda index: current_stream(index)[0],
         _cuda_getDefaultStream=lambda _index: (0, own, _CUDA_TYPE),
+        _cuda_isCurrentStreamCapturing=lambda: False,
         _cuda_setStream=lambda **identity: torch._C._accelerator_setStream(torch.Stream(**identity)),
     )
     patches.set(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", lambda: False)
+    # Code that imported the real classes earlier gets ours from them.
+    for real, ours in ((torch.cuda.Stream, Stream), (torch.cuda.Event, Event)):
+        patches.set(real, "__new__", lambda _class, *args, _ours=ours, **kwargs: _ours(*args, **kwargs))
     for owner in (torch.cuda, torch.cuda.streams):
         patches.update(owner, Stream=Stream, Event=Event)
 
@@ -135,6 +147,12 @@ def _install_memory(patches: Patches, gpu: _C.VirtualGpu) -> None:
         make = torch.empty if is_size else torch.tensor
         return make(args[0] if args else 0, dtype=torch.uint8, device=device).untyped_storage()
 
+    def swap_bytes(swap: Callable[..., None], storage: torch.UntypedStorage, size: int) -> None:
+        if storage.device.type != "cuda":
+            swap(storage, size)
+        else:
+            _C.forget_values(torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage))
+
     def no_snapshots(*_args: Any, **_kwargs: Any) -> None:
         gpu.assume("PyTorch's memory history is not kept on the virtual GPU. Save a Recording instead.")
 
@@ -147,6 +165,7 @@ def _install_memory(patches: Patches, gpu: _C.VirtualGpu) -> None:
     patches.set(torch.cuda, "_cudart", runtime)
     # torch makes and resizes bare storages, as for deepcopy and torch.load, without its dispatcher.
     patches.update(torch.UntypedStorage, resize_=resize_storage, __new__=staticmethod(new_storage))
+    patches.wrap(torch.UntypedStorage, "_byteswap", swap_bytes)
     patches.update(
         torch._C,
         _cuda_memoryStats=torch._C._accelerator_getDeviceStats,
@@ -156,17 +175,63 @@ def _install_memory(patches: Patches, gpu: _C.VirtualGpu) -> None:
         _cuda_clearCublasWorkspaces=gpu.clear_workspaces,
         _cuda_setMemoryFraction=set_fraction,
         _cuda_getMemoryFraction=lambda _index: fraction[0],
+        _cuda_isHistoryEnabled=lambda: False,
+        _cuda_attach_out_of_memory_observer=_nothing,
+        _cuda_setMemoryMetadata=_nothing,
+        _cuda_getMemoryMetadata=lambda: "",
         _cuda_getAllocatorBackend=lambda: "native",
         _accelerator_setAllocatorSettings=gpu.configure_allocator,
     )
     patches.update(torch.cuda.memory, _record_memory_history=no_snapshots, _dump_snapshot=no_snapshots)
 
 
+def _install_attention(patches: Patches) -> None:
+    def question(backend: Any) -> Callable[..., bool]:
+        def allows(call: Any, _debug: bool = False) -> bool:
+            tensors = (call.query, call.key, call.value, call.attn_mask)
+            return _C.attention_allows(backend.value, *tensors, call.dropout, call.is_causal, call.enable_gqa)
+
+        return allows
+
+    backends = torch._C._SDPBackend
+    patches.update(
+        torch._C,
+        _is_flash_attention_available=lambda: True,
+        _can_use_flash_attention=question(backends.FLASH_ATTENTION),
+        _can_use_mem_efficient_attention=question(backends.EFFICIENT_ATTENTION),
+        _can_use_cudnn_attention=question(backends.CUDNN_ATTENTION),
+    )
+
+
+def _refusal(message: str) -> Callable[..., NoReturn]:
+    def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
+        raise Error(message)
+
+    return refuse
+
+
+@functools.cache
+def _driver_functions() -> list[str]:
+    """Of those that are still torch's own, once the others have been replaced."""
+    built_in = ((name, value) for name, value in vars(torch._C).items() if isinstance(value, types.BuiltinFunctionType))
+    functions = (name for name, value in built_in if value.__name__ == name)
+    return [name for name in functions if _ABOUT_CUDA.match(name) and not _LEAVES_THE_DRIVER_ALONE.match(name)]
+
+
+def _keep_from_the_driver(patches: Patches) -> None:
+    for name in _driver_functions():
+        patches.set(torch._C, name, _refusal(f"The virtual GPU does not model torch._C.{name}. Leave that call out."))
+    for kind, name in ((torch.cuda.CUDAGraph, "__new__"), (torch.cuda.MemPool, "__init__")):
+        patches.set(kind, name, _refusal(_GRAPHS))
+    patches.set(torch.cuda, "graph_pool_handle", _refusal(_GRAPHS))
+    patches.set(torch.cuda.ExternalStream, "__new__", _refusal("The virtual GPU has no streams but torch's own."))
+    patches.set(torch.UntypedStorage, "_share_cuda_", _refusal("A virtual tensor cannot go to another process."))
+
+
 def _forget_cached_answers() -> None:
-    for module in filter(None, map(sys.modules.get, _CACHING_MODULES)):
-        for name, function in vars(module).items():
-            if re.search("cuda|gpu|bf16|tf32|flash", name) and hasattr(type(function), "cache_clear"):
-                function.cache_clear()
+    for function in vars(torch.cuda).values():
+        if hasattr(type(function), "cache_clear"):
+            function.cache_clear()
 
 
 def install(patches: Patches, gpu: _C.VirtualGpu) -> None:
@@ -175,3 +240,5 @@ def install(patches: Patches, gpu: _C.VirtualGpu) -> None:
     _install_device(patches, gpu)
     _install_streams(patches, gpu.job.local_rank)
     _install_memory(patches, gpu)
+    _install_attention(patches)
+    _keep_from_the_driver(patches)

@@ -11,9 +11,14 @@ from dryfit._patches import Patches
 _MODES = types.SimpleNamespace(rnn_relu=0, rnn_tanh=1, lstm=2, gru=3)
 
 
+def _start() -> bool:
+    torch.cuda.init()
+    return True
+
+
 def install(patches: Patches) -> None:
     # torch wraps both modules, for their flags.
     backend, recurrent = (getattr(module, "m", module) for module in (torch.backends.cudnn, torch.backends.cudnn.rnn))
     patches.set(torch._C, "_has_cudnn", True)
-    patches.update(backend, _init=lambda: True, __cudnn_version=_C.CUDNN_VERSION)
+    patches.update(backend, _init=_start, __cudnn_version=_C.CUDNN_VERSION)
     patches.set(recurrent, "_cudnn", types.SimpleNamespace(RNNMode=_MODES))

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -46,24 +46,6 @@ def _always_fake(new_group: Callable[..., Any]) -> Callable[..., Any]:
     return with_our_maker
 
 
-class _Chunks(Sequence[torch.Tensor]):
-    """FSDP cuts each parameter for every rank and keeps one piece. This makes only those that are asked for."""
-
-    def __init__(self, tensor: torch.Tensor, num_chunks: int, dim: int) -> None:
-        self._tensor, self._count, self._dim = tensor, num_chunks, dim
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, index: Any) -> Any:
-        length = self._tensor.size(self._dim)
-        size = -(-length // self._count)
-        start = range(self._count)[index] * size
-        if start >= length > 0:
-            return self._tensor.new_empty(0)
-        return self._tensor.narrow(self._dim, start, min(size, length - start))
-
-
 def _refuse_pipelines(*_args: Any, **_kwargs: Any) -> None:
     raise Error("Pipeline parallelism is not supported: its ranks differ. Estimate each stage as a model of its own.")
 
@@ -81,6 +63,8 @@ def install(patches: Patches, gpu: _C.VirtualGpu, imports: ImportHooks) -> None:
     def join_alone(arguments: dict[str, Any]) -> None:
         if arguments.get("world_size", -1) not in (-1, job.world_size):
             raise Error(f"The script asks for {arguments['world_size']} ranks. Give dryfit that --world-size.")
+        asked = str(arguments.get("backend") or "nccl").lower()
+        patches.set(dist, "get_backend", lambda group=None: asked)  # Scripts branch on it.
         arguments.update(backend="fake", init_method=None, store=dist.HashStore(), pg_options=None, device_id=None)
         arguments.update(world_size=job.world_size, rank=job.rank)
 
@@ -103,10 +87,6 @@ def install(patches: Patches, gpu: _C.VirtualGpu, imports: ImportHooks) -> None:
     patches.set(c10d, "_new_process_group_helper", _always_fake(c10d._new_process_group_helper))
     patches.update(torch.multiprocessing, spawn=run_one_rank, start_processes=run_one_rank)
     imports.after("torch.distributed.device_mesh", lambda module: patches.set(module, "init_process_group", join))
-    imports.after(
-        "torch.distributed.fsdp._fully_shard._fsdp_param",
-        lambda module: patches.set(module, "_chunk_with_empty", _Chunks),
-    )
     imports.after(
         "torch.distributed.pipelining.stage",
         lambda module: patches.set(module._PipelineStageBase, "__init__", _refuse_pipelines),

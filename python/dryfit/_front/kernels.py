@@ -1,4 +1,4 @@
-"""Kernels that bypass torch's dispatcher: compiled graphs, Triton, and CUDA extensions."""
+"""Kernels that bypass torch's dispatcher: compiled graphs and CUDA extensions."""
 
 import functools
 import itertools
@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from dryfit import _C, _errors, _rules
-from dryfit._errors import Error
 from dryfit._imports import ImportHooks
 from dryfit._patches import Patches
 from dryfit._tensors import tensors_in
@@ -42,16 +41,6 @@ def _run_eagerly(patches: Patches, gpu: _C.VirtualGpu, imports: ImportHooks) -> 
     patches.enter_context(torch.jit.optimized_execution(False))  # TorchScript's fuser would compile CUDA code.
 
 
-def _catch_triton(patches: Patches, gpu: _C.VirtualGpu, imports: ImportHooks) -> None:
-    def run(kernel: Any, *args: Any, grid: Any = None, warmup: Any = None, **kwargs: Any) -> Any:
-        while not isinstance(kernel, types.FunctionType):
-            kernel = kernel.fn
-        return _rules.run_raw_kernel(gpu, "Triton", kernel.__name__, args, kwargs)
-
-    imports.after("triton.runtime.jit", lambda module: patches.set(module.JITFunction, "run", run))
-    imports.after("triton.runtime.autotuner", lambda module: patches.set(module.Autotuner, "run", run))
-
-
 @functools.cache
 def _links_cuda(path: str) -> bool:
     if _errors.is_plumbing(path) or path == _C.__file__ or not os.path.isfile(path):
@@ -61,11 +50,11 @@ def _links_cuda(path: str) -> bool:
     return any(library in header for library in _CUDA_LIBRARIES)
 
 
-def _catch_extensions(patches: Patches, gpu: _C.VirtualGpu, imports: ImportHooks) -> None:
+def _catch_extensions(patches: Patches, imports: ImportHooks) -> None:
     def guarded(name: str, function: Any) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
             if any(map(_C.is_virtual, tensors_in((args, kwargs)))):
-                return _rules.run_raw_kernel(gpu, "CUDA", name, args, kwargs)
+                return _rules.run_raw_kernel("CUDA", name, args, kwargs)
             return function(*args, **kwargs)
 
         return call
@@ -79,28 +68,6 @@ def _catch_extensions(patches: Patches, gpu: _C.VirtualGpu, imports: ImportHooks
     imports.after_each_extension(guard)
 
 
-def _leave_out_hub_kernels(patches: Patches, gpu: _C.VirtualGpu, imports: ImportHooks) -> None:
-    """from_pretrained would download compiled CUDA code, which cannot run here."""
-
-    def keep_torchs_own(_model: Any, use_kernels: bool, *_args: Any, **_kwargs: Any) -> None:
-        if use_kernels:
-            gpu.assume("transformers runs without its kernels from the Hub, which can need less memory and time.")
-
-    imports.after(
-        "transformers.modeling_utils",
-        lambda module: patches.set(module.PreTrainedModel, "set_use_kernels", keep_torchs_own),
-    )
-
-
-def _refuse_graphs(*_args: Any, **_kwargs: Any) -> None:
-    raise Error("CUDA graphs and their private memory pools are not modelled. Switch them off for the estimate.")
-
-
 def install(patches: Patches, gpu: _C.VirtualGpu, imports: ImportHooks) -> None:
     _run_eagerly(patches, gpu, imports)
-    _catch_triton(patches, gpu, imports)
-    _catch_extensions(patches, gpu, imports)
-    _leave_out_hub_kernels(patches, gpu, imports)
-    patches.update(
-        torch.cuda, CUDAGraph=type("CUDAGraph", (), {"__init__": _refuse_graphs}), graph_pool_handle=_refuse_graphs
-    )
+    _catch_extensions(patches, imports)

@@ -1,8 +1,7 @@
 """The MODEL forms that need Python. Each library is imported only when it is named."""
 
 from dryfit import _C
-from dryfit._models import huggingface, timm_models, torchvision_models
-from dryfit._sources import function
+from dryfit._models import function, huggingface, timm_models, torchvision_models
 
 
 def register() -> None:

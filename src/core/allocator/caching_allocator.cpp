@@ -106,13 +106,15 @@ Span* CachingAllocator::State::allocated_span(std::uint64_t address) const {
       fmt::format("No block is allocated at {:#x}. Use an address from allocate(), before its free().", address));
 }
 
-void CachingAllocator::State::complete_stream(StreamId stream) {
-  const auto entry = awaiting.extract(stream);
-  if (entry.empty()) return;
-  for (Span* span : entry.mapped()) {
-    std::erase(span->other_streams, stream);
-    if (span->other_streams.empty()) recycle(span);
+void CachingAllocator::State::complete_stream(StreamId stream, std::int64_t mark) {
+  auto& waiting = awaiting[stream];
+  auto next = waiting.begin();
+  for (; next != waiting.end() && next->first < mark; ++next) {
+    std::erase(next->second->other_streams, stream);
+    if (next->second->other_streams.empty()) recycle(next->second);
   }
+  waiting.erase(waiting.begin(), next);
+  if (waiting.empty()) awaiting.erase(stream);
 }
 
 void CachingAllocator::State::complete_all_streams() {
@@ -148,7 +150,7 @@ void CachingAllocator::free(std::uint64_t address) {
   add(state_->stats.allocated_bytes, span->small_pool, -span->bytes);
   if (span->other_streams.empty()) return state_->recycle(span);
   span->use = Span::Use::kAwaitingFree;
-  for (const StreamId stream : span->other_streams) state_->awaiting[stream].push_back(span);
+  for (const StreamId stream : span->other_streams) state_->awaiting[stream].emplace_back(state_->last_mark, span);
 }
 
 void CachingAllocator::record_stream(std::uint64_t address, StreamId stream) {
@@ -160,6 +162,8 @@ void CachingAllocator::record_stream(std::uint64_t address, StreamId stream) {
 
 void CachingAllocator::complete_stream(StreamId stream) { state_->complete_stream(stream); }
 void CachingAllocator::complete_all_streams() { state_->complete_all_streams(); }
+void CachingAllocator::note_mark(std::int64_t mark) { state_->last_mark = mark; }
+void CachingAllocator::complete_until(StreamId stream, std::int64_t mark) { state_->complete_stream(stream, mark); }
 void CachingAllocator::empty_cache() { state_->release_everything(); }
 void CachingAllocator::configure(const AllocatorSettings& settings) { state_->settings = settings; }
 

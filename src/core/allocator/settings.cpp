@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cctype>
-#include <charconv>
 #include <cstdlib>
 #include <map>
 #include <vector>
@@ -27,12 +26,18 @@ struct Entry {
   }
 };
 
+// PyTorch reads numbers with these two functions, which ignore whatever follows the digits, as in "128mb".
 template <typename Number>
 std::optional<Number> to_number(std::string_view text) {
-  Number number{};
-  const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (status != std::errc{} || end != text.data() + text.size()) return std::nullopt;
-  return number;
+  try {
+    if constexpr (std::is_integral_v<Number>) {
+      return std::stoull(std::string(text));
+    } else {
+      return std::stod(std::string(text));
+    }
+  } catch (const std::logic_error&) {
+    return std::nullopt;
+  }
 }
 
 bool read_switch(const Entry& entry) {
@@ -49,11 +54,11 @@ std::int64_t read_mebibytes(const Entry& entry, std::int64_t least_bytes) {
 }
 
 std::int64_t read_division_count(const Entry& entry, std::string_view text) {
-  const auto count = to_number<std::uint32_t>(text);
-  if (!count || (*count != 0 && !std::has_single_bit(*count))) {
+  const auto count = to_number<std::uint64_t>(text);
+  if (!count || *count > std::numeric_limits<std::uint32_t>::max() || (*count != 0 && !std::has_single_bit(*count))) {
     entry.refuse("Give a power of two, 0 for no rounding, or a list by size in MiB such as [256:1,512:2,>:4]");
   }
-  return *count;
+  return static_cast<std::int64_t>(*count);
 }
 
 void read_divisions(const Entry& entry, Divisions& divisions) {
@@ -87,6 +92,8 @@ void read_backend(const Entry& entry, AllocatorSettings& /*settings*/) {
 }
 
 void ignore_switch(const Entry& entry, AllocatorSettings& /*settings*/) { read_switch(entry); }
+
+void ignore_value(const Entry& /*entry*/, AllocatorSettings& /*settings*/) {}
 
 void ignore_count(const Entry& entry, AllocatorSettings& /*settings*/) {
   if (!to_number<std::uint64_t>(entry.value)) entry.refuse("Give a whole number");
@@ -129,7 +136,9 @@ const std::map<std::string, Reader>& readers() {
       {"throw_on_cudamalloc_oom",
        [](const Entry& entry, AllocatorSettings& settings) { settings.throw_on_cudamalloc_oom = read_switch(entry); }},
       {"backend", read_backend},
-      // These concern host memory, locks and graph capture.
+      // These concern address ranges, host memory, locks and graph capture.
+      {"expandable_segments_reserve", ignore_value},
+      {"expandable_segments_reserve_by_class", ignore_value},
       {"graph_capture_record_stream_reuse", ignore_switch},
       {"pinned_free_catch_all", ignore_switch},
       {"pinned_max_cached_size_mb", ignore_count},
@@ -166,7 +175,9 @@ Entry read_entry(const std::string& text) {
   const std::string key = text.substr(0, end);
   if (!readers().contains(key)) {
     std::vector<std::string> keys;
-    for (const auto& [name, reader] : readers()) keys.push_back(name);
+    for (const auto& [name, reader] : readers()) {
+      if (reader != ignore_value) keys.push_back(name);
+    }
     throw UsageError(fmt::format("PyTorch has no allocator setting '{}'. {}The settings are in docs/allocator.md.",
                                  printable(key), did_you_mean(key, keys)));
   }
@@ -174,7 +185,11 @@ Entry read_entry(const std::string& text) {
     throw UsageError(
         fmt::format("The allocator setting '{}' lacks a colon. Write it as {}:VALUE.", printable(text), key));
   }
-  return {key, text.substr(end + 1)};
+  Entry entry{key, text.substr(end + 1)};
+  if (!entry.value.starts_with('[') && entry.value.find(':') != std::string::npos) {
+    entry.refuse("Put a comma between settings");
+  }
+  return entry;
 }
 
 std::string divisions_text(const Divisions& divisions) {

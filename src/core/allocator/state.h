@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <map>
 #include <optional>
 #include <unordered_map>
@@ -32,7 +33,7 @@ struct CachingAllocator::State {
   void recycle(Span* span);
   Span* allocated_span(std::uint64_t address) const;
 
-  void complete_stream(StreamId stream);
+  void complete_stream(StreamId stream, std::int64_t mark = std::numeric_limits<std::int64_t>::max());
   void complete_all_streams();
   void release_everything();
   bool release_oversize(Pool& from, StreamId stream, std::int64_t bytes);
@@ -46,7 +47,9 @@ struct CachingAllocator::State {
   Pool large_pool{false, settings.ties_by_address};
   allocator::Reserve reserve;
   std::unordered_map<std::uint64_t, Span*> allocated;
-  std::map<StreamId, std::vector<Span*>> awaiting;
+  /// Freed blocks in their order, each with the last mark before it was freed.
+  std::map<StreamId, std::vector<std::pair<std::int64_t, Span*>>> awaiting;
+  std::int64_t last_mark = 0;
 };
 
 }  // namespace dryfit

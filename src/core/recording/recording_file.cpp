@@ -1,16 +1,13 @@
 #include "dryfit/internal/recording_file.h"
 
 #include <fmt/format.h>
-#include <zlib.h>
 
-#include <bit>
-#include <cmath>
 #include <cstring>
-#include <map>
 
 #include "base/files.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "core/recording/format.h"
 #include "core/recording/number_rows.h"
 #include "dryfit/error.h"
 
@@ -19,7 +16,7 @@ namespace {
 
 constexpr std::string_view kFormat = "dryfit-recording";
 
-// Each record lists its fields once, for both reading and writing.
+// Each record lists its fields once, for both reading and writing. One that a file lacks keeps its default.
 #define FIELD(name) visit(#name, record.name)
 // clang-format off
 void fields(TensorSpec& record, auto& visit) { FIELD(dtype); FIELD(shape); }
@@ -28,6 +25,7 @@ void fields(Work& record, auto& visit) {
   FIELD(kind); FIELD(flops); FIELD(weight_gradient_flops); FIELD(bytes_moved); FIELD(launches); FIELD(arithmetic);
   FIELD(matrix); FIELD(channels_last); FIELD(causal);
   FIELD(link_bytes); FIELD(ranks); FIELD(nodes); FIELD(vectorized);
+  FIELD(form); FIELD(backward); FIELD(by_cudnn); FIELD(checked); FIELD(most_flops);
 }
 void fields(Signature& record, auto& visit) { FIELD(name); FIELD(inputs); FIELD(outputs); FIELD(work); }
 void fields(Module& record, auto& visit) { FIELD(name); FIELD(type); FIELD(parent); }
@@ -38,23 +36,27 @@ void fields(Assumption& record, auto& visit) { FIELD(text); FIELD(source); FIELD
 void fields(OutOfMemory& record, auto& visit) {
   FIELD(event); FIELD(requested_bytes); FIELD(phase); FIELD(module); FIELD(source); FIELD(raised);
 }
+void fields(FileOutcome& record, auto& visit) {
+  FIELD(delivered); FIELD(held_back); FIELD(spared); FIELD(scratch_folder);
+}
 void fields(Job& record, auto& visit) { FIELD(world_size); FIELD(rank); FIELD(gpus_per_node); FIELD(network_gbps); }
 void fields(Recording& record, auto& visit) {
   FIELD(job);
   FIELD(dryfit_version); FIELD(torch_version); FIELD(title); FIELD(settings); FIELD(gpu); FIELD(memory_limit_bytes);
   FIELD(allocator_settings); FIELD(allocator_retries); FIELD(samples_per_step); FIELD(tokens_per_step);
   FIELD(saved_for_backward_bytes); FIELD(out_of_memory); FIELD(cut_short); FIELD(assumptions); FIELD(steps); FIELD(names); FIELD(tensors);
-  FIELD(signatures); FIELD(modules); FIELD(sources); FIELD(parameters);
+  FIELD(signatures); FIELD(modules); FIELD(sources); FIELD(parameters); FIELD(files); FIELD(allocator_ties_by_address);
 }
 
-constexpr auto kEventColumns = [](auto& row, const auto& visit) {
-  visit(row.kind); visit(row.phase); visit(row.stream); visit(row.subject); visit(row.module); visit(row.source);
-  visit(row.value);
-};
-constexpr auto kAllocationColumns = [](auto& row, const auto& visit) {
-  visit(row.requested_bytes); visit(row.block_bytes); visit(row.address); visit(row.tensor); visit(row.operation);
-  visit(row.name); visit(row.category);
-};
+#define COLUMN(Row, name) number_rows::column<Row, &Row::name>(#name)
+constexpr std::array kEventColumns = {
+    COLUMN(Event, kind), COLUMN(Event, phase), COLUMN(Event, stream), COLUMN(Event, subject), COLUMN(Event, module),
+    COLUMN(Event, source), COLUMN(Event, value), COLUMN(Event, device)};
+constexpr std::array kAllocationColumns = {
+    COLUMN(Allocation, requested_bytes), COLUMN(Allocation, block_bytes), COLUMN(Allocation, address),
+    COLUMN(Allocation, tensor), COLUMN(Allocation, operation), COLUMN(Allocation, name), COLUMN(Allocation, category),
+    COLUMN(Allocation, device), COLUMN(Allocation, pool)};
+#undef COLUMN
 // clang-format on
 #undef FIELD
 
@@ -87,6 +89,20 @@ Json write(const Value& value) {
   }
 }
 
+// A GPU file may hold only known keys, since any other is a typing mistake. A later dryfit may record more.
+Gpu recorded_gpu(Json json) {
+  const auto keep_keys_of = [](const Json& model, Json& object) {
+    const Json given = object;
+    for (const auto& [key, value] : given.items()) {
+      if (!model.contains(key)) object.erase(key);
+    }
+  };
+  static const Json model = gpu_to_json(find_gpu(kDefaultGpu));
+  keep_keys_of(model, json);
+  if (json.contains("flops_per_second")) keep_keys_of(model["flops_per_second"], json["flops_per_second"]);
+  return gpu_from_json(json);
+}
+
 template <typename Value>
 void read(const Json& json, Value& value) {
   if constexpr (std::is_integral_v<Value> || std::is_enum_v<Value>) {
@@ -96,41 +112,18 @@ void read(const Json& json, Value& value) {
   } else if constexpr (kIsPlain<Value>) {
     json.get_to(value);
   } else if constexpr (std::is_same_v<Value, Gpu>) {
-    value = gpu_from_json(json);
+    value = recorded_gpu(json);
   } else if constexpr (kIs<Value, std::optional>) {
     if (!json.is_null()) read(json, value.emplace());
   } else if constexpr (kIs<Value, std::vector>) {
     for (const Json& element : json.get_ref<const Json::array_t&>()) read(element, value.emplace_back());
   } else {
-    auto visit = [&](const char* key, auto& field) { read(json.at(key), field); };
+    if (!json.is_object()) throw Error("an object is expected");
+    auto visit = [&](const char* key, auto& field) {
+      if (const auto found = json.find(key); found != json.end()) read(*found, field);
+    };
     fields(value, visit);
   }
-}
-
-// Keys go in their sorted order and numbers by value, so that a file which was only reformatted still matches.
-void gather_numbers(const Json& json, std::vector<double>& numbers) {
-  if (json.is_number() && std::isfinite(json.get<double>())) numbers.push_back(json.get<double>() + 0.0);
-  if (json.is_array()) {
-    for (const Json& element : json) gather_numbers(element, numbers);
-  } else if (json.is_object()) {
-    std::map<std::string_view, const Json*> members;
-    for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) members.emplace(key, &value);
-    members.erase("checksum");
-    for (const auto& [key, value] : members) gather_numbers(*value, numbers);
-  }
-}
-
-// A changed digit would still be valid JSON, and would give a wrong figure.
-std::uint64_t checksum_of(const Json& object, std::string_view allocations, std::string_view events) {
-  static_assert(std::endian::native == std::endian::little);
-  std::vector<double> numbers;
-  gather_numbers(object, numbers);
-  const std::string_view head(reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(double));
-  uLong sum = 0;
-  for (const std::string_view part : {head, allocations, events}) {
-    if (!part.empty()) sum = crc32_z(sum, reinterpret_cast<const Bytef*>(part.data()), part.size());
-  }
-  return sum;
 }
 
 /// Takes `,"key":"table"` off the end of `text`, if it is there and needs no unescaping.
@@ -158,13 +151,14 @@ std::string why_foreign(const Json& json, const std::string& kind) {
 }  // namespace
 
 std::string serialize(const Recording& recording) {
-  const std::string allocations = number_rows::write(recording.allocations, kAllocationColumns);
-  const std::string events = number_rows::write(recording.events, kEventColumns);
+  const number_rows::Table allocations = number_rows::write(recording.allocations, kAllocationColumns);
+  const number_rows::Table events = number_rows::write(recording.events, kEventColumns);
   Json object = write(recording);
-  object["checksum"] = checksum_of(object, allocations, events);
+  object["columns"] = {{"allocations", allocations.columns}, {"events", events.columns}};
+  object["checksum"] = recording_format::checksums(object, allocations.rows, events.rows);
   std::string text = dump_json(object, -1);
   text.pop_back();
-  return fmt::format("{},\"allocations\":\"{}\",\"events\":\"{}\"}}\n", text, allocations, events);
+  return fmt::format("{},\"allocations\":\"{}\",\"events\":\"{}\"}}\n", text, allocations.rows, events.rows);
 }
 
 // The two tables are nearly all of a long Recording. Where they end the file, as dryfit writes it, they are read in
@@ -207,14 +201,19 @@ Recording SavedFile::recording() const {
   }
   Recording recording;
   try {
-    if (json_.at("version") != Recording::kFormatVersion) throw Error("its version is not one that dryfit has written");
-    if (!json_.at("allocations").is_string() || !json_.at("events").is_string()) throw Error("a table is not text");
-    if (json_.contains("checksum") && json_["checksum"] != checksum_of(json_, allocations_, events_)) {
-      throw Error("its figures do not match their checksum");
+    const bool is_first = json_.at("version") == 1;
+    if (!is_first && json_["version"] != Recording::kFormatVersion) {
+      throw Error("its version is not one that dryfit has written");
     }
-    read(json_, recording);
-    recording.allocations = number_rows::read<Allocation>(allocations_, kAllocationColumns);
-    recording.events = number_rows::read<Event>(events_, kEventColumns);
+    if (!json_.at("allocations").is_string() || !json_.at("events").is_string()) throw Error("a table is not text");
+    if (!json_.contains("gpu")) throw Error("it names no GPU");
+    recording_format::verify(json_, allocations_, events_);
+    const Json migrated = is_first ? recording_format::migrated_from_first(json_) : Json();
+    const Json& object = is_first ? migrated : json_;
+    read(object, recording);
+    const Json& columns = object.at("columns");
+    recording.allocations = number_rows::read(allocations_, columns.at("allocations"), kAllocationColumns);
+    recording.events = number_rows::read(events_, columns.at("events"), kEventColumns);
     validate(recording);
   } catch (const Json::exception& error) {
     throw failure(fmt::format("it is damaged ({}). Save it again", describe(error)));

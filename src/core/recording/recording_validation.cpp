@@ -39,7 +39,8 @@ void validate_tables(const Recording& recording) {
   for (const Signature& signature : recording.signatures) {
     const Work& work = signature.work;
     require(work.kind <= KernelKind::collective && is_amount(work.flops) && is_amount(work.bytes_moved) &&
-                is_amount(work.weight_gradient_flops) && is_figure(work.launches),
+                is_amount(work.weight_gradient_flops) && is_figure(work.launches) && is_amount(work.most_flops) &&
+                work.form <= KernelForm::efficient_attention,
             "an operation's work");
     for (const std::int64_t size : {work.matrix.batch, work.matrix.rows, work.matrix.columns, work.matrix.depth}) {
       require(is_figure(size), "a matrix size");
@@ -60,6 +61,7 @@ void validate_tables(const Recording& recording) {
                 in_or_none(allocation.tensor, recording.tensors) && in_or_none(allocation.operation, recording.names) &&
                 in_or_none(allocation.name, recording.names) && is_figure(allocation.block_bytes),
             "an allocation");
+    require(allocation.device == 0 && allocation.pool >= 0, "a block's device or pool");
   }
   std::int64_t elements = 0;
   for (const Parameter& parameter : recording.parameters) add(elements, parameter.elements, "a parameter's size");
@@ -81,6 +83,7 @@ void validate_events(const Recording& recording) {
                 event.stream >= (event.kind == EventKind::synchronize ? kNone : 0) && event.stream < kMostStreams &&
                 in_or_none(event.module, recording.modules) && in_or_none(event.source, recording.sources),
             "an event");
+    require(event.device == 0, "an event's device");  // Analyses would add several cards up as one.
     if (event.kind == EventKind::operation) require(in(event.subject, recording.signatures), "an operation");
     if (event.kind == EventKind::record_stream) require(in(event.subject, lives), "a shared block");
     if (event.kind == EventKind::module_output) {

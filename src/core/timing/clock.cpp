@@ -16,6 +16,7 @@ Clock::Clock(const Recording& recording, const TimeParameters& parameters, Pace 
 const KernelTime& Clock::time_of(Index signature) {
   while (std::ssize(times_) <= signature) {
     KernelTime time = timer_.time(recording_.signatures.at(times_.size()));
+    if (pace_ == Pace::slow) time.device_seconds = std::max(time.device_seconds, time.most_seconds);
     const auto paced = [&](double factor) { return std::pow(factor, static_cast<int>(pace_)); };
     time.device_seconds *= paced(time.checked ? constants_.checked_error_factor : constants_.unchecked_error_factor);
     time.latency_seconds *= paced(constants_.host_error_factor);
@@ -42,8 +43,9 @@ Clock::Span Clock::advance(const Event& event) {
       streams_[event.stream] = std::max(streams_[event.stream], seconds_at(event.value));
       break;
     case EventKind::synchronize:
-      host_ = std::max(host_, event.stream == kNone ? finish_ : streams_[event.stream]);
-      just_synchronized_ = event.stream != kNone;
+      just_synchronized_ = event.stream != kNone && event.value == 0;
+      host_ = std::max(
+          host_, just_synchronized_ ? streams_[event.stream] : (event.value > 0 ? seconds_at(event.value) : finish_));
       break;
     case EventKind::allocate:
     case EventKind::empty_cache:

@@ -23,18 +23,7 @@ KernelTime unchecked(KernelTime time) {
   return time;
 }
 
-bool mentions(const Signature& signature, std::string_view word) {
-  return signature.name.find(word) != std::string::npos;
-}
-
-double flops_of(const MatrixShape& shape) {
-  return 2 * static_cast<double>(shape.batch) * static_cast<double>(shape.rows) * static_cast<double>(shape.columns) *
-         static_cast<double>(shape.depth);
-}
-
-bool calls_library(const Signature& signature) {
-  return signature.work.flops > 0 || mentions(signature, "cudnn") || signature.work.kind == KernelKind::collective;
-}
+bool calls_library(const Work& work) { return work.flops > 0 || work.by_cudnn || work.kind == KernelKind::collective; }
 
 }  // namespace
 
@@ -44,16 +33,23 @@ double computed_share(const Work& work) {
 }
 
 KernelTime KernelTimer::time(const Signature& signature) const {
+  const Work& work = signature.work;
   KernelTime time = device_time(signature);
-  const auto launches = static_cast<double>(std::max<std::int64_t>(signature.work.launches, 0));
+  time.checked = time.checked && work.checked;
+  if (work.most_flops > 0) time.most_seconds = work.most_flops / rates_.sustained_flops_per_second(work.arithmetic);
+  const auto launches = static_cast<double>(std::max<std::int64_t>(work.launches, 0));
   time.latency_seconds = launches * constants_.kernel_latency_seconds;
   time.host_seconds = constants_.host_operation_seconds + (launches * constants_.host_launch_seconds) +
-                      (calls_library(signature) ? constants_.host_library_seconds : 0);
+                      (calls_library(work) ? constants_.host_library_seconds : 0);
   return time;
 }
 
 KernelTime KernelTimer::device_time(const Signature& signature) const {
   const Work& work = signature.work;
+  if (work.flops > 0 && work.matrix.flops() <= 0) {  // Without a shape, only the card's rates are left to go by.
+    return slower_of(work.flops / rates_.sustained_flops_per_second(work.arithmetic),
+                     work.bytes_moved / rates_.bytes_per_second(), false);
+  }
   switch (work.kind) {
     case KernelKind::elementwise:
       return streaming(work, 1, work.vectorized ? 0 : most_elements(signature) * constants_.strided_cycles_per_element);
@@ -76,7 +72,7 @@ KernelTime KernelTimer::device_time(const Signature& signature) const {
     case KernelKind::depthwise_convolution:
       return depthwise_convolution(work);
     case KernelKind::attention:
-      return attention(signature);
+      return attention(work);
     case KernelKind::recurrent:
       return recurrent(work);
     case KernelKind::transfer:
@@ -101,11 +97,11 @@ KernelTime KernelTimer::streaming(const Work& work, double share, double cycles)
 
 KernelTime KernelTimer::normalization(const Signature& signature) const {
   const Work& work = signature.work;
-  if (mentions(signature, "batch_norm") && !work.channels_last) {
+  if (work.form == KernelForm::batch_norm && !work.channels_last) {
     return streaming(work, constants_.planar_batch_norm_bandwidth_share);
   }
   double rows = 0;  // Each has a thread block of its own, however short it is.
-  if ((mentions(signature, "layer_norm") || mentions(signature, "rms_norm")) && !signature.inputs.empty()) {
+  if (work.form == KernelForm::row_norm && !signature.inputs.empty()) {
     const std::vector<std::int64_t>& shape = recording_.tensors[signature.inputs[0]].shape;
     if (!shape.empty() && shape.back() > 0) rows = elements(signature.inputs[0]) / static_cast<double>(shape.back());
   }
@@ -115,7 +111,7 @@ KernelTime KernelTimer::normalization(const Signature& signature) const {
 // The library picks the fastest way to cut the result into tiles, and to split their sums. Tiles run in waves of one
 // per multiprocessor, so a ragged edge or a part-filled last wave costs as much as a whole one.
 double KernelTimer::product_seconds(const MatrixShape& shape, const Work& work) const {
-  if (flops_of(shape) <= 0) return 0;
+  if (shape.flops() <= 0) return 0;
   const double flops_per_second = rates_.sustained_flops_per_second(work.arithmetic);
   // In fp32, cuBLAS has good narrow kernels only for a single thin product, down to a matrix times a vector.
   const bool by_cublas = work.kind == KernelKind::matmul;
@@ -163,7 +159,7 @@ KernelTime KernelTimer::matmul(const Work& work) const {
 KernelTime KernelTimer::convolution(const Signature& signature) const {
   const Work& work = signature.work;
   const MatrixShape& shape = work.matrix;
-  if (work.flops <= 0 || flops_of(shape) <= 0) return streaming(work, 1);
+  if (work.flops <= 0) return streaming(work, 1);
   // With the channels last, cuDNN's tensor-core kernels take narrow groups only of 4, 8 or 16 channels.
   const bool has_odd_groups =
       shape.batch > 1 && shape.columns < 32 && !std::has_single_bit(static_cast<std::uint64_t>(shape.columns));
@@ -172,15 +168,15 @@ KernelTime KernelTimer::convolution(const Signature& signature) const {
   const MatrixShape turned{shape.batch, shape.columns, shape.depth, shape.rows};
   const double seconds = ((work.flops - work.weight_gradient_flops) * product_seconds(shape, work) +
                           work.weight_gradient_flops * product_seconds(turned, work)) /
-                         constants_.convolution_share / flops_of(shape);
+                         constants_.convolution_share / shape.flops();
   // A backward call lists each tensor once, but each of its passes moves an input, an output and a weight.
   double bytes = work.bytes_moved;
-  if (mentions(signature, "backward") && signature.inputs.size() >= 3) {
+  if (work.backward && signature.inputs.size() >= 3) {
     double read = 0;
     double written = 0;
     for (const Index tensor : signature.inputs) read += elements(tensor);
     for (const Index tensor : signature.outputs) written += elements(tensor);
-    bytes *= work.flops / flops_of(shape) * read / std::max(read + written, 1.0);
+    bytes *= work.flops / shape.flops() * read / std::max(read + written, 1.0);
   }
   const double memory_seconds = bytes / rates_.bytes_per_second();
   KernelTime time = slower_of(seconds, memory_seconds, arithmetic_is_checked(work) && shape.batch == 1);
@@ -198,30 +194,28 @@ KernelTime KernelTimer::depthwise_convolution(const Work& work) const {
                    work.bytes_moved / (constants_.depthwise_bandwidth_share * rates_.bytes_per_second()), false);
 }
 
-KernelTime KernelTimer::attention(const Signature& signature) const {
+KernelTime KernelTimer::attention(const Work& work) const {
   constexpr double kAmpereWidth = 2048;  // Only cuDNN's kernels use the instructions of later tensor cores.
-  const Work& work = signature.work;
   const MatrixShape& shape = work.matrix;
-  const bool backward = mentions(signature, "backward");
-  double rate = mentions(signature, "cudnn") ? rates_.sustained_flops_per_second(work.arithmetic)
-                                             : rates_.sustained_flops_per_second(work.arithmetic, kAmpereWidth);
-  if (mentions(signature, "efficient") && rates_.on_tensor_cores(work.arithmetic)) {
+  double rate = work.by_cudnn ? rates_.sustained_flops_per_second(work.arithmetic)
+                              : rates_.sustained_flops_per_second(work.arithmetic, kAmpereWidth);
+  if (work.form == KernelForm::efficient_attention && rates_.on_tensor_cores(work.arithmetic)) {
     rate *= constants_.efficient_attention_share;
   }
   // Backward forms the scores again, a fifth product beside its four, and goes over them four times.
   const double scores =
       static_cast<double>(shape.batch) * static_cast<double>(shape.rows) * static_cast<double>(shape.columns);
   const double seconds =
-      ((backward ? 1.25 : 1) * work.flops / rate) +
-      ((backward ? 4 : 1) * scores * constants_.attention_cycles_per_score / rates_.cycles_per_second());
+      ((work.backward ? 1.25 : 1) * work.flops / rate) +
+      ((work.backward ? 4 : 1) * scores * constants_.attention_cycles_per_score / rates_.cycles_per_second());
   return slower_of(computed_share(work) * seconds, work.bytes_moved / rates_.bytes_per_second(), false);
 }
 
 // Each time step waits for the one before, so the work is many small products in a row.
 KernelTime KernelTimer::recurrent(const Work& work) const {
-  if (work.flops <= 0 || flops_of(work.matrix) <= 0) return streaming(work, 1);
+  if (work.flops <= 0) return streaming(work, 1);
   const double each = product_seconds(work.matrix, work);
-  return slower_of(each * work.flops / flops_of(work.matrix), work.bytes_moved / rates_.bytes_per_second(), false);
+  return slower_of(each * work.flops / work.matrix.flops(), work.bytes_moved / rates_.bytes_per_second(), false);
 }
 
 double KernelTimer::elements(Index tensor) const {

@@ -13,6 +13,7 @@ struct KernelTime {
   double device_seconds = 0;   ///< Its kernels' work.
   double latency_seconds = 0;  ///< The GPU's gaps around its kernels.
   double host_seconds = 0;
+  double most_seconds = 0;  ///< Where its FLOPs are unknown: its work if it were a matrix product.
   Bound bound = Bound::memory;
   bool checked = true;  ///< The measured steps spend time in kernels like it.
 };
@@ -31,7 +32,7 @@ class KernelTimer {
   [[nodiscard]] KernelTime matmul(const Work& work) const;
   [[nodiscard]] KernelTime convolution(const Signature& signature) const;
   [[nodiscard]] KernelTime depthwise_convolution(const Work& work) const;
-  [[nodiscard]] KernelTime attention(const Signature& signature) const;
+  [[nodiscard]] KernelTime attention(const Work& work) const;
   [[nodiscard]] KernelTime recurrent(const Work& work) const;
   [[nodiscard]] KernelTime normalization(const Signature& signature) const;
   /// A kernel that streams its tensors, at a share of the usual bandwidth, unless its `cycles` take longer.

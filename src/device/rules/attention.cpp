@@ -2,17 +2,16 @@
 
 #include "device/rules/attention.h"
 
-#include "device/machine.h"
+#include "device/session.h"
 
 namespace dryfit::device {
 namespace {
 
 struct Attention {
-  /// `first` is the position of the query among the arguments.
-  Attention(const Call& call, std::size_t first)
-      : query(call.tensor(first)),
-        key(call.tensor(first + 1)),
-        value(call.tensor(first + 2)),
+  explicit Attention(const Call& call)
+      : query(call.tensor("query")),
+        key(call.tensor("key")),
+        value(call.tensor("value")),
         heads(query.size(0) * query.size(1)),
         queries(query.size(2)),
         keys(key.size(2)),
@@ -29,8 +28,9 @@ struct Attention {
     Work& work = call.work();
     work.flops = 2.0 * passes * static_cast<double>(heads) * static_cast<double>(queries) * static_cast<double>(keys) *
                  static_cast<double>(width + value_width);
+    work.backward = passes > 1;
     work.matrix = {heads, queries, keys, width};
-    work.causal = call.named("is_causal").toBool();
+    work.causal = call.flag("is_causal");
     work.arithmetic = arithmetic_for(call.gpu(), query.scalar_type(), /*allows_tf32=*/false);
   }
 
@@ -72,7 +72,7 @@ std::int64_t flash_key_splits(const Attention& shape, int multiprocessors) {
 }
 
 void flash(Call& call) {
-  const Attention shape(call, 0);
+  const Attention shape(call);
   const at::Tensor output = at::empty_like(shape.query);
   const at::Tensor sums = log_sum_exp(shape, shape.queries);
   if (const std::int64_t splits = flash_key_splits(shape, call.gpu().multiprocessors); splits > 1) {
@@ -85,9 +85,9 @@ void flash(Call& call) {
 }
 
 void flash_backward(Call& call) {
-  const Attention shape(call, 1);
-  const at::Tensor gradient = with_heads_inside(call.tensor(0));
-  const at::Tensor output = with_heads_inside(call.tensor(4));
+  const Attention shape(call);
+  const at::Tensor gradient = with_heads_inside(call.tensor("grad_out"));
+  const at::Tensor output = with_heads_inside(call.tensor("out"));
   for (const at::Tensor& input : {shape.query, shape.key, shape.value}) call.output_like(input);
   const std::int64_t rows = shape.heads * round_up(shape.queries, 128);
   const std::int64_t copies =
@@ -103,17 +103,18 @@ void flash_backward(Call& call) {
 }
 
 void efficient(Call& call) {
-  const Attention shape(call, 0);
-  const at::Tensor bias = call.tensor(3);
+  const Attention shape(call);
+  const at::Tensor bias = call.tensor("attn_bias");
   TORCH_CHECK(!bias.defined() || bias.scalar_type() == shape.query.scalar_type(),
               "invalid dtype for bias - should match query's dtype");
   call.returns({heads_inside(shape.query, shape.value_width),
-                log_sum_exp(shape, call.flag(4) ? round_up(shape.queries, 32) : 0), at::zeros({}, at::kLong),
-                at::zeros({}, at::kLong)});
+                log_sum_exp(shape, call.flag("compute_log_sumexp") ? round_up(shape.queries, 32) : 0),
+                at::zeros({}, at::kLong), at::zeros({}, at::kLong)});
   if (is_half(shape.query.scalar_type()) && std::max(shape.width, shape.value_width) > 128) {
     call.scratch(4 * shape.heads * shape.queries * shape.value_width);
   }
   shape.count_work(call, 1);
+  call.work().form = KernelForm::efficient_attention;
 }
 
 /// The queries and keys that one thread block takes in the efficient backward kernel. Shared memory decides it.
@@ -142,11 +143,11 @@ std::int64_t efficient_workspace_bytes(const Attention& shape, int architecture)
 }
 
 void efficient_backward(Call& call) {
-  const Attention shape(call, 1);
-  const at::Tensor gradient = with_heads_inside(call.tensor(0));
+  const Attention shape(call);
+  const at::Tensor gradient = with_heads_inside(call.tensor("grad_out_"));
   for (const at::Tensor& input : {shape.query, shape.key, shape.value}) call.result(heads_inside(input, input.size(3)));
   at::Tensor bias_gradient;
-  if (call.flag(10, 3) && call.tensor(4).defined()) {
+  if (call.flag("grad_input_mask", 3) && call.tensor("attn_bias").defined()) {
     bias_gradient = make_tensor({shape.query.size(0), shape.query.size(1), shape.queries, round_up(shape.keys, 16)},
                                 shape.query.scalar_type())
                         .narrow(3, 0, shape.keys);
@@ -162,28 +163,31 @@ void efficient_backward(Call& call) {
   }
   call.scratch(efficient_workspace_bytes(shape, call.gpu().architecture()));
   shape.count_work(call, 2);
+  call.work().form = KernelForm::efficient_attention;
   call.work().launches = 3;
 }
 
 void cudnn(Call& call) {
-  const Attention shape(call, 0);
+  const Attention shape(call);
   const at::Tensor seed = make_tensor({}, at::kLong);
   const at::Tensor offset = make_tensor({}, at::kLong);
   at::DimVector sizes(shape.query.sizes());
   sizes.back() = shape.value_width;
   const at::Tensor output =
       make_tensor(sizes, at::infer_dense_strides(sizes, shape.query.strides()), shape.query.scalar_type());
-  call.returns({output, call.flag(4) ? log_sum_exp(shape, shape.queries).unsqueeze(3) : at::Tensor(), at::Tensor(),
-                at::Tensor(), shape.queries, shape.keys, seed, offset, at::Tensor()});
+  call.returns({output, call.flag("compute_log_sumexp") ? log_sum_exp(shape, shape.queries).unsqueeze(3) : at::Tensor(),
+                at::Tensor(), at::Tensor(), shape.queries, shape.keys, seed, offset, at::Tensor()});
+  call.work().by_cudnn = true;
   shape.count_work(call, 1);
 }
 
 void cudnn_backward(Call& call) {
-  const Attention shape(call, 1);
+  const Attention shape(call);
   for (const at::Tensor& input : {shape.query, shape.key, shape.value}) call.output_like(input);
-  if (call.tensor(0).stride(3) != 1) call.contiguous(0);
+  if (call.tensor("grad_out").stride(3) != 1) call.contiguous("grad_out");
   call.scratch(4 * shape.heads * shape.queries * (shape.width + 1));
-  machine().assume_throughout("cuDNN's attention takes, as workspace, an fp32 gradient of the queries and no more.");
+  recorder().assume_throughout("cuDNN's attention takes, as workspace, an fp32 gradient of the queries and no more.");
+  call.work().by_cudnn = true;
   shape.count_work(call, 2);
   call.work().launches = 3;
 }

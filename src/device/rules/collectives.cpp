@@ -6,8 +6,8 @@
 #include <set>
 
 #include "device/execute.h"
-#include "device/machine.h"
 #include "device/rules/rules.h"
+#include "device/session.h"
 #include "device/shapes.h"
 #include "device/values.h"
 
@@ -17,15 +17,15 @@ namespace {
 /// A collective in flight. As with NCCL, it keeps its tensors until someone has waited for it.
 class VirtualWork final : public c10d::Work {
  public:
-  VirtualWork(std::vector<at::Tensor> outputs, std::vector<at::Tensor> inputs, std::optional<std::int64_t> end)
-      : outputs_(std::move(outputs)), inputs_(std::move(inputs)), end_(end) {}
+  VirtualWork(std::vector<at::Tensor> outputs, std::vector<at::Tensor> held, std::optional<std::int64_t> end)
+      : outputs_(std::move(outputs)), held_(std::move(held)), end_(end) {}
 
   bool isCompleted() override { return true; }
   std::vector<at::Tensor> result() override { return outputs_; }
 
   bool wait(std::chrono::milliseconds /*timeout*/) override {
     wait_for(end_);
-    inputs_.clear();
+    held_.clear();
     c10d::unregister_work(c10::intrusive_ptr<c10d::Work>::reclaim_copy(this));
     return true;
   }
@@ -34,7 +34,7 @@ class VirtualWork final : public c10d::Work {
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
     if (in_backward()) {
       torch::autograd::Engine::get_default_engine().queue_callback([end = end_] { wait_for(end); });
-      label_buffers(outputs_);
+      label_buckets();
     } else {
       wait_for(end_);
     }
@@ -43,21 +43,21 @@ class VirtualWork final : public c10d::Work {
     return future;
   }
 
-  static void label_buffers(const std::vector<at::Tensor>& tensors) {
+ private:
+  void label_buckets() const {
     const DeviceLock lock;
-    for (const at::Tensor& tensor : tensors) {
-      if (const VirtualStorage* storage = storage_of(tensor)) machine().label(*storage, Category::workspace, "");
+    for (const at::Tensor& tensor : outputs_) {
+      if (const VirtualStorage* storage = storage_of(tensor)) current_device().label(*storage, Category::workspace);
     }
   }
 
- private:
   static void wait_for(std::optional<std::int64_t> end) {
     const DeviceLock lock;
-    if (end && open_machine() != nullptr) machine().wait(Machine::current_stream(), *end);
+    if (end && Session::current() != nullptr) streams().wait(Streams::current(), *end);
   }
 
   std::vector<at::Tensor> outputs_;
-  std::vector<at::Tensor> inputs_;
+  std::vector<at::Tensor> held_;
   std::optional<std::int64_t> end_;
 };
 
@@ -84,12 +84,16 @@ double total_bytes(const std::vector<at::Tensor>& tensors) {
   return bytes;
 }
 
+constexpr auto kOutputs = "output_tensors|output_tensor|output_lists|outputs|output|tensors|tensor";
+constexpr auto kInputs = "input_tensors|input_tensor|input_list|inputs|input|tensors|tensor";
+
 class Collective {
  public:
   Collective(Call& call, Pattern pattern)
       : call_(call), pattern_(pattern), group_(call.named("process_group").toCustomClass<c10d::ProcessGroup>()) {
-    flatten_into(outputs_, call.argument(0));
-    flatten_into(inputs_, call.argument(call.argument(1).isCustomClass() ? 0 : 1));
+    flatten_into(outputs_, call.argument(kOutputs));
+    flatten_into(inputs_, call.argument(kInputs));
+    held_ = inputs_;
   }
 
   void run() {
@@ -97,16 +101,25 @@ class Collective {
     call_.decomposed();
     const bool on_gpu =
         std::ranges::any_of(inputs_, &at::Tensor::is_cuda) || std::ranges::any_of(outputs_, &at::Tensor::is_cuda);
+    if (on_gpu) take_nccls_buffer();
     const auto work =
-        c10::make_intrusive<VirtualWork>(outputs_, inputs_, on_gpu && !Unrecorded::active() ? launch() : std::nullopt);
-    // FSDP's flat buffers.
-    if (call_.name() == "_allgather_base_") VirtualWork::label_buffers(outputs_);
-    if (call_.name() == "_reduce_scatter_base_") VirtualWork::label_buffers(inputs_);
-    if (call_.invocation().operation.handle.schema().returns().size() == 2) call_.result(call_.argument(0));
+        c10::make_intrusive<VirtualWork>(outputs_, held_, on_gpu && !Unrecorded::active() ? launch() : std::nullopt);
+    if (call_.invocation().operation.handle.schema().returns().size() == 2) call_.result(call_.argument(kOutputs));
     call_.result(c10::intrusive_ptr<c10d::Work>(work));
   }
 
  private:
+  // NCCL gathers into one flat tensor, and scatters from one. A list of equal tensors is copied through such a buffer,
+  // and unequal ones are sent one by one.
+  void take_nccls_buffer() {
+    if (pattern_ == Pattern::barrier) held_.push_back(make_tensor({1}, at::kFloat));
+    if (call_.name() != "allgather_" && call_.name() != "reduce_scatter_") return;
+    const std::vector<at::Tensor>& list = pattern_ == Pattern::gather ? outputs_ : inputs_;
+    if (!std::ranges::all_of(list, [&](const at::Tensor& each) { return each.sizes() == list[0].sizes(); })) return;
+    held_.push_back(make_tensor({std::ssize(list), list.at(0).numel()}, list[0].scalar_type()));
+    current_device().label(*storage_of(held_.back()), Category::workspace);
+  }
+
   [[nodiscard]] at::Tensor reduced(const at::Tensor& values) const {
     using Op = c10d::ReduceOp;
     const Op::RedOpType op = call_.named("reduce_op").toCustomClass<Op>()->op_;
@@ -150,7 +163,7 @@ class Collective {
   }
 
   [[nodiscard]] std::int64_t nodes() const {
-    const Job& job = machine().recorder().recording().job;
+    const Job& job = session().job();
     std::set<std::uint64_t> distinct;
     if (const auto options = group_->getBackend(c10::kCUDA)->getBackendOptions()) {
       for (const std::uint64_t rank : options->global_ranks_in_group) distinct.insert(rank / job.gpus_per_node);
@@ -167,15 +180,15 @@ class Collective {
     const double others = 1 - (1 / static_cast<double>(work.ranks));
     const bool sends_all = pattern_ == Pattern::broadcast || pattern_ == Pattern::reduce;
     work.link_bytes = bytes * (sends_all ? 1 : others) * (pattern_ == Pattern::all_reduce ? 2 : 1);
-    machine().assume_throughout(
+    recorder().assume_throughout(
         "The times of collectives are unvalidated: they have not been compared with a real run.");
-    const Index caller = Machine::current_stream();
+    const Index caller = Streams::current();
     const bool overlaps = call_.named("async_op").toBool();
-    const Index stream = overlaps ? machine().stream_of_group(group_->getGroupName()) : caller;
-    if (overlaps) machine().wait(stream, machine().mark(caller));
+    const Index stream = overlaps ? streams().of_group(group_->getGroupName()) : caller;
+    if (overlaps) streams().wait(stream, streams().mark(caller));
     record(call_.invocation(), stream);
-    if (pattern_ == Pattern::barrier) machine().synchronize(stream);
-    return overlaps ? std::optional(machine().mark(stream)) : std::nullopt;
+    if (pattern_ == Pattern::barrier) streams().synchronize(stream);
+    return overlaps ? std::optional(streams().mark(stream)) : std::nullopt;
   }
 
   Call& call_;
@@ -183,6 +196,7 @@ class Collective {
   c10::intrusive_ptr<c10d::ProcessGroup> group_;
   std::vector<at::Tensor> outputs_;
   std::vector<at::Tensor> inputs_;
+  std::vector<at::Tensor> held_;  ///< Until someone waits for the collective.
 };
 
 void refuse_point_to_point(Call& call) {

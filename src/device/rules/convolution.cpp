@@ -2,8 +2,8 @@
 
 #include <ATen/native/ConvUtils.h>
 
-#include "device/machine.h"
 #include "device/rules/rules.h"
+#include "device/session.h"
 
 namespace dryfit::device {
 namespace {
@@ -12,23 +12,22 @@ using at::native::ConvBackend;
 
 class Convolution {
  public:
-  /// `first` is the position of the stride among the arguments; the other settings follow it.
-  Convolution(Call& call, at::Tensor input, at::Tensor weight, const at::Tensor& bias, std::size_t first)
+  Convolution(Call& call, const at::Tensor& bias)
       : call_(call),
-        input_(std::move(input)),
-        weight_(std::move(weight)),
-        transposed_(call.flag(first + 3)),
-        groups_(call.integer(first + 5)) {
+        input_(call.tensor("input")),
+        weight_(call.tensor("weight")),
+        transposed_(call.flag("transposed")),
+        groups_(call.integer("groups")) {
     TORCH_CHECK(weight_.dim() > 2, "weight should have at least three dimensions");
-    const auto per_dimension = [&](std::size_t index) {
-      std::vector<std::int64_t> values = call.integers(index);
+    const auto per_dimension = [&](const char* name) {
+      std::vector<std::int64_t> values = call.integers(name);
       if (values.size() == 1) values.resize(weight_.dim() - 2, values[0]);
       return values;
     };
-    stride_ = per_dimension(first);
-    padding_ = per_dimension(first + 1);
-    dilation_ = per_dimension(first + 2);
-    output_padding_ = per_dimension(first + 4);
+    stride_ = per_dimension("stride");
+    padding_ = per_dimension("padding");
+    dilation_ = per_dimension("dilation");
+    output_padding_ = per_dimension("output_padding");
     // This also checks the shapes, with torch's own messages.
     backend_ =
         at::native::select_conv_backend(input_, weight_, bias, c10::fromIntArrayRefSlow(stride_),
@@ -81,7 +80,7 @@ class Convolution {
   // Which algorithm cuDNN picks cannot be known without it. Its fast ones work channels-last, and so keep converted
   // copies of all three tensors; a pointwise convolution is a plain matrix product in either layout.
   void take_cudnn_workspace(const at::Tensor& output) const {
-    machine().assume_throughout(
+    recorder().assume_throughout(
         "cuDNN's convolution workspace is an allowance: a channels-last copy of input, weight and output. "
         "cudnn.benchmark can take far more while it tries algorithms.");
     const auto is_one = [](std::int64_t value) { return value == 1; };
@@ -93,12 +92,12 @@ class Convolution {
       bytes = std::min(bytes, std::clamp<std::int64_t>(std::strtol(cap, nullptr, 10), 0, kGiB) * kMiB);
     }
     // Where memory is short, torch falls back to an algorithm that needs none.
-    CachingAllocator& allocator = machine().allocator();
+    CachingAllocator& allocator = current_device().allocator();
     const std::int64_t reserved = allocator.stats().reserved_bytes.all.current;
     if (bytes == 0 ||
         (allocator.limit_bytes() && reserved + allocator.segment_bytes_for(bytes) > *allocator.limit_bytes()))
       return;
-    machine().label(*storage_of(temporary(bytes)), Category::workspace, "");
+    current_device().label(*storage_of(temporary(bytes)), Category::workspace);
   }
 
   // A transposed convolution applies its kernel at each position of the input.
@@ -125,17 +124,17 @@ at::Tensor per_channel(const at::Tensor& bias, std::int64_t rank) {
 }
 
 void convolution(Call& call) {
-  const at::Tensor input = call.tensor(0);
-  const at::Tensor weight = call.tensor(1);
-  const at::Tensor bias = call.tensor(2);
-  const Convolution conv(call, input, weight, bias, 3);
+  const at::Tensor input = call.tensor("input");
+  const at::Tensor weight = call.tensor("weight");
+  const at::Tensor bias = call.tensor("bias");
+  const Convolution conv(call, bias);
   for (const auto& [tensor, role] : {std::pair(weight, "weight"), std::pair(bias, "bias")}) {
     TORCH_CHECK(!tensor.defined() || input.options().type_equal(tensor.options()), "Input type (", input.toString(),
                 ") and ", role, " type (", tensor.toString(), ") should be the same");
   }
   TORCH_CHECK(input.is_floating_point(),
               "GET was unable to find an engine to execute this computation: convolution of ", input.scalar_type());
-  call.contiguous(0, conv.format());
+  call.contiguous("input", conv.format());
   const at::Tensor output = call.output(conv.output_sizes(), input.scalar_type(), conv.format());
   conv.run_pass(output, /*reads_weight=*/true);
   conv.count_work(output, 1, false);
@@ -143,12 +142,12 @@ void convolution(Call& call) {
 }
 
 void convolution_backward(Call& call) {
-  const at::Tensor gradient = call.tensor(0);
-  const at::Tensor input = call.tensor(1);
-  const at::Tensor weight = call.tensor(2);
-  const Convolution conv(call, input, weight, {}, 4);
-  const bool wants_input = call.flag(10, 0);
-  const bool wants_weight = call.flag(10, 1);
+  const at::Tensor gradient = call.tensor("grad_output");
+  const at::Tensor input = call.tensor("input");
+  const at::Tensor weight = call.tensor("weight");
+  const Convolution conv(call, {});
+  const bool wants_input = call.flag("output_mask", 0);
+  const bool wants_weight = call.flag("output_mask", 1);
   at::Tensor input_gradient;
   at::Tensor weight_gradient;
   {
@@ -165,8 +164,10 @@ void convolution_backward(Call& call) {
   }
   std::vector<std::int64_t> all_but_channels = {0};
   for (std::int64_t dim = 2; dim < gradient.dim(); ++dim) all_but_channels.push_back(dim);
-  call.returns({input_gradient, weight_gradient, call.flag(10, 2) ? gradient.sum(all_but_channels) : at::Tensor()});
+  call.returns(
+      {input_gradient, weight_gradient, call.flag("output_mask", 2) ? gradient.sum(all_but_channels) : at::Tensor()});
   conv.count_work(gradient, static_cast<int>(wants_input) + static_cast<int>(wants_weight), wants_weight);
+  call.work().backward = true;
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
 // Operations whose results' shapes depend on values. Known values give the true shape; otherwise the rule takes the
 // largest that could occur, and says so.
 
-#include "device/machine.h"
 #include "device/operation.h"
 #include "device/rules/rules.h"
+#include "device/session.h"
 #include "device/shapes.h"
 #include "device/values.h"
 
@@ -12,7 +12,7 @@ namespace {
 
 /// Computes the results on the host, if every input has values to go by. The host always waits for the shape.
 bool try_from_values(Call& call) {
-  machine().synchronize(Machine::current_stream());
+  streams().synchronize();
   Invocation& invocation = call.invocation();
   Contents contents = Contents::known;
   const std::size_t inputs = call.size() - invocation.operation.destinations.size();
@@ -24,7 +24,7 @@ bool try_from_values(Call& call) {
   std::vector<c10::IValue> results;
   {
     const PlainDispatch plain;
-    results = host_arguments(invocation, stand_in);
+    results = host_arguments(invocation, host_copy);
     invocation.operation.handle.callBoxed(results);
   }
   for (const c10::IValue& result : results) {
@@ -48,7 +48,7 @@ Rule from_values_or(void (*largest)(Call&), KernelKind kind = KernelKind::indexi
 }
 
 void nonzero(Call& call) {
-  const at::Tensor input = call.tensor(0);
+  const at::Tensor input = call.tensor("self");
   const bool flags_trouble = storage_of(input)->guess == 0.0 && contents_of(input) == Contents::unknown;
   const std::int64_t count = flags_trouble ? 0 : input.numel();
   call.output({count, input.dim()}, {1, std::max<std::int64_t>(count, 1)}, at::kLong);
@@ -61,9 +61,9 @@ void nonzero(Call& call) {
 }
 
 void masked_select(Call& call) {
-  TORCH_CHECK(call.tensor(1).scalar_type() == at::kBool, "masked_select: expected BoolTensor for mask");
+  TORCH_CHECK(call.tensor("mask").scalar_type() == at::kBool, "masked_select: expected BoolTensor for mask");
   const std::vector<at::Tensor> both =
-      at::broadcast_tensors({at::atleast_1d(call.tensor(0)), at::atleast_1d(call.tensor(1))});
+      at::broadcast_tensors({at::atleast_1d(call.tensor("self")), at::atleast_1d(call.tensor("mask"))});
   const at::Tensor selected = at::index(both[0], {std::optional(both[1])});
   if (call.invocation().operation.has_out) {
     call.output_like(selected).copy_(selected);
@@ -74,7 +74,7 @@ void masked_select(Call& call) {
 }
 
 void unique(Call& call) {
-  const at::Tensor input = call.tensor(0);
+  const at::Tensor input = call.tensor("self");
   const c10::IValue& dim = call.named("dim");
   const std::int64_t count = dim.isInt() ? input.size(dim.toInt()) : input.numel();
   call.output(dim.isInt() ? input.sizes() : c10::IntArrayRef(count), input.scalar_type());
@@ -89,18 +89,18 @@ void unique(Call& call) {
 }
 
 void bincount(Call& call) {
-  const at::Tensor weights = call.tensor(1);
+  const at::Tensor weights = call.tensor("weights");
   const bool is_float = weights.defined() && weights.scalar_type() == at::kFloat;
-  call.output({call.integer(2) > 0 ? call.integer(2) : call.tensor(0).numel()},
+  call.output({call.integer("minlength") > 0 ? call.integer("minlength") : call.tensor("self").numel()},
               !weights.defined() ? at::kLong : (is_float ? at::kFloat : at::kDouble));
   call.assume("bincount of values that need real data is taken to have minlength bins, or else one per element.");
 }
 
 void repeat_interleave(Call& call) {
-  const at::Tensor repeats = call.tensor(0);
+  const at::Tensor repeats = call.tensor("repeats");
   TORCH_CHECK(repeats.dim() == 1, "repeat_interleave only accept 1D vector as repeat");
-  if (call.argument(1).isInt()) {
-    call.output({call.integer(1)}, repeats.scalar_type());
+  if (call.argument("output_size").isInt()) {
+    call.output({call.integer("output_size")}, repeats.scalar_type());
   } else if (!try_from_values(call)) {
     call.output({repeats.numel()}, repeats.scalar_type());
     call.assume("Repeat counts that need real data are taken as 1, which can be too little. Pass output_size.");
@@ -108,11 +108,11 @@ void repeat_interleave(Call& call) {
 }
 
 void suppress_boxes(Call& call) {
-  const at::Tensor boxes = call.tensor(0);
+  const at::Tensor boxes = call.tensor("dets");
   TORCH_CHECK(boxes.dim() == 2 && boxes.size(1) == 4,
               "boxes should be a 2d tensor with 4 elements in dimension 1, got ", boxes.sizes());
   const std::int64_t count = boxes.size(0);
-  const at::Tensor order = std::get<1>(call.tensor(1).sort(/*stable=*/true, 0, /*descending=*/true));
+  const at::Tensor order = std::get<1>(call.tensor("scores").sort(/*stable=*/true, 0, /*descending=*/true));
   const at::Tensor sorted = boxes.index_select(0, order);
   call.scratch(8 * count * ceil_div(count, 64));  // One bit per pair of boxes.
   call.output({count}, at::kLong);

@@ -4,6 +4,7 @@
 
 #include "device/operation.h"
 #include "device/rules/rules.h"
+#include "dryfit/kernel.h"
 
 namespace dryfit::device {
 namespace {
@@ -20,7 +21,6 @@ bool only_makes_results(std::string_view name) {
                                     "upsample_",
                                     "_upsample_nearest",
                                     "grid_sampler_3d",
-                                    "cudnn_affine",
                                     "fake_quantize",
                                     "_fake_quantize",
                                     "elu",
@@ -79,7 +79,11 @@ void count_results_only(Call& call) {
     decompose(call);
     return;
   }
-  call.assume(fmt::format("Uncounted: any FLOPs and scratch memory inside {}. Its results are counted.", call.name()));
+  call.work().flops = kUnknownFlops;
+  call.assume(
+      fmt::format("Uncounted: any FLOPs and scratch memory inside {}. Its results are counted, and its time is "
+                  "that of its bytes, which is far too short if it multiplies matrices.",
+                  call.name()));
 }
 
 }  // namespace
@@ -88,8 +92,8 @@ Rule default_rule(const c10::OperatorHandle& handle) {
   constexpr std::string_view kAten = "aten::";
   const std::string name = family_name(handle.operator_name());
   if (name.starts_with("aten::_foreach_")) return foreach_rule();
-  if (handle.hasTag(at::Tag::pointwise)) return {};
-  if (name.starts_with(kAten) && only_makes_results(name.substr(kAten.size()))) return {};
+  if (handle.hasTag(at::Tag::pointwise)) return {.checked = name.starts_with(kAten)};
+  if (name.starts_with(kAten) && only_makes_results(name.substr(kAten.size()))) return {.checked = true};
   return {.run = count_results_only,
           .kind = handle.hasTag(at::Tag::reduction) ? KernelKind::reduction : KernelKind::elementwise};
 }

@@ -6,8 +6,8 @@ namespace dryfit::device {
 namespace {
 
 /// The argument, with the batch dimensions of both operands.
-at::Tensor broadcast_rows(const Call& call, std::size_t index, std::size_t other) {
-  const at::Tensor rows = call.tensor(index);
+at::Tensor broadcast_rows(const Call& call, ArgumentKey key, ArgumentKey other) {
+  const at::Tensor rows = call.tensor(key);
   const auto batch_of = [](const at::Tensor& tensor) { return tensor.sizes().slice(0, tensor.dim() - 2); };
   at::DimVector sizes = at::infer_size_dimvector(batch_of(rows), batch_of(call.tensor(other)));
   sizes.append({rows.size(-2), rows.size(-1)});
@@ -23,20 +23,20 @@ void gradient_through_buffer(Call& call, const at::Tensor& rows, std::int64_t pa
 
 void cross_distances(Call& call) {
   call.infer();
-  const at::Tensor left = broadcast_rows(call, 0, 1);
-  const at::Tensor right = broadcast_rows(call, 1, 0);
+  const at::Tensor left = broadcast_rows(call, "x1", "x2");
+  const at::Tensor right = broadcast_rows(call, "x2", "x1");
 }
 
 void cross_distances_backward(Call& call) {
-  const at::Tensor left = broadcast_rows(call, 1, 2);
-  const at::Tensor right = broadcast_rows(call, 2, 1);
-  call.contiguous(0);
-  call.contiguous(4);
+  const at::Tensor left = broadcast_rows(call, "x1", "x2");
+  const at::Tensor right = broadcast_rows(call, "x2", "x1");
+  call.contiguous("grad");
+  call.contiguous("cdist");
   gradient_through_buffer(call, left, right.size(-2));
 }
 
 void pair_distances_backward(Call& call) {
-  const at::Tensor rows = call.tensor(1);
+  const at::Tensor rows = call.tensor("self");
   gradient_through_buffer(call, rows, rows.size(0) - 1);
 }
 

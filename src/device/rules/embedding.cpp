@@ -25,25 +25,25 @@ void sum_gradients_by_row(Call& call, const at::Tensor& gradient, std::int64_t c
 
 void embedding_backward(Call& call) {
   constexpr std::int64_t kMostUnsorted = 3072;
-  const std::int64_t count = call.contiguous(1).numel();
-  const at::Tensor gradient = call.contiguous(0);
-  if (count > kMostUnsorted || call.flag(4)) {
-    sum_gradients_by_row(call, gradient, count, call.integer(2));
+  const std::int64_t count = call.contiguous("indices").numel();
+  const at::Tensor gradient = call.contiguous("grad_output");
+  if (count > kMostUnsorted || call.flag("scale_grad_by_freq")) {
+    sum_gradients_by_row(call, gradient, count, call.integer("num_weights"));
     return;
   }
-  call.output({call.integer(2), gradient.size(-1)}, gradient.scalar_type());
+  call.output({call.integer("num_weights"), gradient.size(-1)}, gradient.scalar_type());
   call.work().launches = 2;
 }
 
-bool takes_maximum(const Call& call) { return call.named("mode").toInt() == 2; }
+bool takes_maximum(const Call& call) { return call.integer("mode") == 2; }
 
 // It also returns each index's bag, each bag's size, and where each maximum came from.
 void embedding_bag(Call& call) {
-  const at::Tensor table = call.tensor(0);
-  const at::Tensor indices = call.tensor(1);
-  const at::Tensor offsets = call.tensor(2);
+  const at::Tensor table = call.tensor("weight");
+  const at::Tensor indices = call.tensor("indices");
+  const at::Tensor offsets = call.tensor("offsets");
   TORCH_CHECK(table.dim() == 2, "weight has to be a 2D Tensor, but got Tensor of dimension ", table.dim());
-  const std::int64_t bags = offsets.size(0) - (call.named("include_last_offset").toBool() ? 1 : 0);
+  const std::int64_t bags = offsets.size(0) - (call.flag("include_last_offset") ? 1 : 0);
   const c10::ScalarType index_type = c10::promoteTypes(indices.scalar_type(), offsets.scalar_type());
   const at::DimVector sizes = {bags, table.size(1)};
   call.output(sizes, table.scalar_type());
@@ -55,16 +55,18 @@ void embedding_bag(Call& call) {
 
 void embedding_bag_backward(Call& call) {
   TORCH_CHECK_NOT_IMPLEMENTED(!call.named("sparse").toOptional<bool>().value_or(false), kNoSparseTensors);
-  const at::Tensor gradient = call.contiguous(0);
-  const std::int64_t rows = call.named("num_weights").toInt();
+  const at::Tensor gradient = call.contiguous("grad");
+  const std::int64_t rows = call.integer("num_weights");
   if (takes_maximum(call)) {
     call.output({rows, gradient.size(1)}, gradient.scalar_type());
   } else {
-    sum_gradients_by_row(call, gradient, call.tensor(1).numel(), rows);
+    sum_gradients_by_row(call, gradient, call.tensor("indices").numel(), rows);
   }
 }
 
-void sample_weights_backward(Call& call) { call.output({call.tensor(2).size(0)}, call.tensor(0).scalar_type()); }
+void sample_weights_backward(Call& call) {
+  call.output({call.tensor("indices").size(0)}, call.tensor("grad").scalar_type());
+}
 
 }  // namespace
 

@@ -14,11 +14,11 @@ at::Tensor split_heads(const at::Tensor& tokens, std::int64_t heads) {
 }
 
 bool takes_fused_attention(const Call& call) {
-  const at::Tensor tokens = call.tensor(0);
-  const std::int64_t heads = call.integer(4);
-  const bool is_self_attention = tokens.is_same(call.tensor(1)) && tokens.is_same(call.tensor(2));
-  if (!is_self_attention || call.tensor(9).defined() || call.flag(10) || tokens.dim() != 3 || heads < 1 ||
-      tokens.size(2) % (8 * heads) != 0) {
+  const at::Tensor tokens = call.tensor("query");
+  const std::int64_t heads = call.integer("num_head");
+  const bool is_self_attention = tokens.is_same(call.tensor("key")) && tokens.is_same(call.tensor("value"));
+  if (!is_self_attention || call.tensor("mask").defined() || call.flag("need_weights") || tokens.dim() != 3 ||
+      heads < 1 || tokens.size(2) % (8 * heads) != 0) {
     return false;
   }
   const at::Tensor model = split_heads(tokens, heads);
@@ -31,17 +31,19 @@ void multi_head_attention(Call& call) {
     decompose(call, c10::DispatchKey::CPU);
     return;
   }
-  std::vector<at::Tensor> parts = at::linear(call.tensor(0), call.tensor(5), call.tensor(6)).chunk(3, -1);
-  for (at::Tensor& part : parts) part = split_heads(part, call.integer(4));
+  std::vector<at::Tensor> parts =
+      at::linear(call.tensor("query"), call.tensor("qkv_weight"), call.tensor("qkv_bias")).chunk(3, -1);
+  for (at::Tensor& part : parts) part = split_heads(part, call.integer("num_head"));
   const at::Tensor attended = at::scaled_dot_product_attention(parts[0], parts[1], parts[2]);
-  call.returns({at::linear(attended.transpose(1, 2).flatten(2), call.tensor(7), call.tensor(8)), at::Tensor()});
+  call.returns({at::linear(attended.transpose(1, 2).flatten(2), call.tensor("proj_weight"), call.tensor("proj_bias")),
+                at::Tensor()});
   call.decomposed();
 }
 
 // Queries, keys and values come back as thirds of one tensor.
 void separate_projections(Call& call) {
-  const at::Tensor packed = call.tensor(0);
-  const std::int64_t heads = call.integer(2);
+  const at::Tensor packed = call.tensor("qkv");
+  const std::int64_t heads = call.integer("num_heads");
   const at::Tensor all =
       make_tensor({3, packed.size(0), heads, packed.size(1), packed.size(2) / 3 / heads}, packed.scalar_type());
   call.returns({all[0], all[1], all[2]});
@@ -49,10 +51,11 @@ void separate_projections(Call& call) {
 
 // The kernel holds a row in one warp. Other cases fill a copy, and take an ordinary softmax of that.
 void masked_softmax(Call& call) {
-  const at::Tensor scores = call.tensor(0);
-  const at::Tensor mask = call.tensor(1);
-  const std::int64_t row = scores.size(call.argument(2).toOptional<std::int64_t>().value_or(-1));
-  const bool is_length_by_length = call.argument(3).toOptional<std::int64_t>() == 0 && mask.dim() < scores.dim();
+  const at::Tensor scores = call.tensor("self");
+  const at::Tensor mask = call.tensor("mask");
+  const std::int64_t row = scores.size(call.argument("dim").toOptional<std::int64_t>().value_or(-1));
+  const bool is_length_by_length =
+      call.argument("mask_type").toOptional<std::int64_t>() == 0 && mask.dim() < scores.dim();
   const bool fits_warp = row <= 1024 && row * scores.element_size() <= 4096;
   call.output_like(scores);
   if (fits_warp && mask.is_contiguous() && !is_length_by_length) return;

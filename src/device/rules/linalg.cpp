@@ -33,19 +33,19 @@ void note_solver_workspace(Call& call) {
 // The factors are written over a copy of the input, which is the first result.
 void lu_factor(Call& call) {
   call.infer();
-  count_lu(call, call.tensor(0));
+  count_lu(call, call.tensor("A"));
   note_solver_workspace(call);
 }
 
 void cholesky_factor(Call& call) {
   call.infer();
-  count_elimination(call, call.tensor(0), call.tensor(0).size(-1), 1.0 / 6);
+  count_elimination(call, call.tensor("self"), call.tensor("self").size(-1), 1.0 / 6);
   note_solver_workspace(call);
 }
 
 void lu_solve(Call& call) {
   call.infer();
-  const at::Tensor factors = call.tensor(0);
+  const at::Tensor factors = call.tensor("LU");
   if (!factors.mT().is_contiguous()) call.scratch(factors.numel() * factors.element_size());
   const at::Tensor solution = call.result_tensor(0);
   count_elimination(call, factors, elements(factors) == 0 ? 0 : solution.numel() * factors.size(-1) / factors.numel(),
@@ -56,7 +56,7 @@ void lu_solve(Call& call) {
 // One result is the LU factors, which the gradient uses again.
 void general_solve(Call& call) {
   call.infer();
-  const at::Tensor matrices = call.tensor(0);
+  const at::Tensor matrices = call.tensor("A");
   if (matrices.numel() == 0) return;
   count_elimination(call, matrices, call.result_tensor(0).numel() * matrices.size(-1) / matrices.numel(), 1);
   count_lu(call, matrices);
@@ -67,7 +67,7 @@ void general_solve(Call& call) {
 // It solves for the identity, and drops the factors.
 void invert(Call& call) {
   call.infer();
-  const at::Tensor matrices = call.tensor(0);
+  const at::Tensor matrices = call.tensor("A");
   call.scratch(matrices.numel() * matrices.element_size());
   count_elimination(call, matrices, matrices.size(-1), 1);
   count_lu(call, matrices);
@@ -76,9 +76,9 @@ void invert(Call& call) {
 }
 
 void triangular_solve(Call& call) {
-  const at::Tensor matrices = call.tensor(0);
-  const at::Tensor given = call.tensor(1);
-  const bool left = call.named("left").toBool();
+  const at::Tensor matrices = call.tensor("self");
+  const at::Tensor given = call.tensor("B");
+  const bool left = call.flag("left");
   TORCH_CHECK(matrices.dim() >= 2 && given.dim() >= 2 && matrices.size(-1) == matrices.size(-2) &&
                   matrices.size(-1) == given.size(left ? -2 : -1),
               "linalg.solve_triangular: Incompatible shapes of A and B (", matrices.sizes(), " and ", given.sizes(),

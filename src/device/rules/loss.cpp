@@ -13,9 +13,10 @@ void check_targets(const at::Tensor& target) {
 
 void class_loss(Call& call) {
   call.infer();
-  check_targets(call.tensor(1));
-  const at::Tensor input = call.tensor(0).contiguous();
-  call.work().bytes_moved = elements(call.tensor(1)) * 64;  // One element per row, each in a cache line of its own.
+  check_targets(call.tensor("target"));
+  const at::Tensor input = call.tensor("self").contiguous();
+  call.work().bytes_moved =
+      elements(call.tensor("target")) * 64;  // One element per row, each in a cache line of its own.
 }
 
 void class_loss_backward(Call& call) {
@@ -25,49 +26,50 @@ void class_loss_backward(Call& call) {
 }
 
 void pixel_loss(Call& call) {
-  const at::Tensor input = call.tensor(0);
-  const at::Tensor target = call.tensor(1);
+  const at::Tensor input = call.tensor("self");
+  const at::Tensor target = call.tensor("target");
   TORCH_CHECK(input.dim() == 4 && target.dim() == 3 && input.size(0) == target.size(0) &&
                   input.sizes().slice(2) == target.sizes().slice(1),
               "input and target batch or spatial sizes don't match: target ", target.sizes(), ", input ",
               input.sizes());
   check_targets(target);
-  call.output(call.integer(3) == at::Reduction::None ? target.sizes() : c10::IntArrayRef(), input.scalar_type());
+  call.output(call.integer("reduction") == at::Reduction::None ? target.sizes() : c10::IntArrayRef(),
+              input.scalar_type());
   call.output({}, input.scalar_type());
-  if (call.integer(3) != at::Reduction::None) call.contiguous(0);
+  if (call.integer("reduction") != at::Reduction::None) call.contiguous("self");
 }
 
-void pixel_loss_backward(Call& call) { call.output(call.tensor(1).sizes(), call.tensor(1).scalar_type()); }
+void pixel_loss_backward(Call& call) { call.output(call.tensor("self").sizes(), call.tensor("self").scalar_type()); }
 
 void connectionist_loss(Call& call) {
-  const at::Tensor scores = call.tensor(0);
-  const at::Tensor targets = call.tensor(1);
+  const at::Tensor scores = call.tensor("log_probs");
+  const at::Tensor targets = call.tensor("targets");
   std::int64_t longest = targets.size(-1);
-  if (call.argument(3).isIntList() && !call.integers(3).empty()) {
-    longest = std::ranges::max(call.integers(3));
-  } else if (has_usable_values(call.tensor(3))) {
-    longest = call.tensor(3).max().item<std::int64_t>();
+  if (call.argument("target_lengths").isIntList() && !call.integers("target_lengths").empty()) {
+    longest = std::ranges::max(call.integers("target_lengths"));
+  } else if (has_usable_values(call.tensor("target_lengths"))) {
+    longest = call.tensor("target_lengths").max().item<std::int64_t>();
   }
   call.output({scores.size(1)}, scores.scalar_type());
   call.output({scores.size(1), scores.size(0), (2 * longest) + 1}, scores.scalar_type());
 }
 
 void connectionist_loss_backward(Call& call) {
-  call.scratch(static_cast<std::int64_t>(call.named("log_alpha").toTensor().nbytes()));
-  call.output(call.tensor(1).sizes(), call.tensor(1).scalar_type());
+  call.scratch(static_cast<std::int64_t>(call.tensor("log_alpha").nbytes()));
+  call.output(call.tensor("log_probs").sizes(), call.tensor("log_probs").scalar_type());
 }
 
 at::DimVector broadcast_sizes(const Call& call) {
-  return at::infer_size_dimvector(call.tensor(0).sizes(), call.tensor(1).sizes());
+  return at::infer_size_dimvector(call.tensor("self").sizes(), call.tensor("target").sizes());
 }
 
 /// The kernel writes every element's loss, then reduces. `keeps_storage`: into the same tensor, whose storage stays.
 Rule elementwise_loss(bool keeps_storage, bool has_temporary) {
   const auto run = [=](Call& call) {
     const at::DimVector sizes = broadcast_sizes(call);
-    const c10::ScalarType dtype = at::result_type(call.tensor(0), call.tensor(1));
+    const c10::ScalarType dtype = at::result_type(call.tensor("self"), call.tensor("target"));
     TORCH_CHECK(c10::isFloatingType(dtype), "\"", call.name(), "_cuda\" not implemented for '", dtype, "'");
-    const bool reduces = call.named("reduction").toInt() != at::Reduction::None;
+    const bool reduces = call.integer("reduction") != at::Reduction::None;
     const at::Tensor result = call.output(reduces && !keeps_storage ? at::DimVector() : sizes, dtype);
     if (!reduces) return;
     if (has_temporary) call.scratch(c10::multiply_integers(sizes) * result.element_size());
@@ -78,8 +80,8 @@ Rule elementwise_loss(bool keeps_storage, bool has_temporary) {
 }
 
 void elementwise_loss_backward(Call& call) {
-  const at::Tensor input = call.tensor(1);
-  call.output(at::infer_size_dimvector(input.sizes(), call.tensor(2).sizes()), input.scalar_type());
+  const at::Tensor input = call.tensor("self");
+  call.output(at::infer_size_dimvector(input.sizes(), call.tensor("target").sizes()), input.scalar_type());
 }
 
 }  // namespace

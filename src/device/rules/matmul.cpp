@@ -1,7 +1,7 @@
 // Matrix products, by cuBLAS.
 
-#include "device/machine.h"
 #include "device/rules/rules.h"
+#include "device/session.h"
 
 namespace dryfit::device {
 namespace {
@@ -9,8 +9,7 @@ namespace {
 void count_product(Call& call, const at::Tensor& operand, const MatrixShape& shape) {
   Work& work = call.work();
   work.matrix = shape;
-  work.flops = 2 * static_cast<double>(shape.batch) * static_cast<double>(shape.rows) *
-               static_cast<double>(shape.columns) * static_cast<double>(shape.depth);
+  work.flops = shape.flops();
   work.arithmetic = arithmetic_for(call.gpu(), operand.scalar_type(), matmul_allows_tf32());
 }
 
@@ -37,11 +36,10 @@ bool is_aligned(const at::Tensor& matrix) {
   return std::max(matrix.stride(-1), matrix.stride(-2)) * matrix.element_size() % 16 == 0;
 }
 
-/// For mm and bmm, whose operands come first, and for the forms that add a tensor, which comes before them.
-Rule matrix_product(std::size_t first_operand) {
-  const auto run = [first_operand](Call& call) {
-    const at::Tensor left = call.tensor(first_operand);
-    const at::Tensor right = call.tensor(first_operand + 1);
+Rule matrix_product(const char* left_name, const char* right_name) {
+  const auto run = [=](Call& call) {
+    const at::Tensor left = call.tensor(left_name);
+    const at::Tensor right = call.tensor(right_name);
     call.infer();
     check_operands(call, left, right);
     count_product(call, left, {left.dim() == 3 ? left.size(0) : 1, left.size(-2), right.size(-1), left.size(-1)});
@@ -56,19 +54,19 @@ Rule matrix_product(std::size_t first_operand) {
 }
 
 void matrix_vector_product(Call& call) {
-  const at::Tensor matrix = call.tensor(1);
+  const at::Tensor matrix = call.tensor("mat");
   call.infer();
-  check_operands(call, matrix, call.tensor(2));
+  check_operands(call, matrix, call.tensor("vec"));
   count_product(call, matrix, {1, matrix.size(0), 1, matrix.size(1)});
   if (matrix.numel() == 0) return;
-  const at::Tensor vector = call.tensor(2).stride(0) == 0 ? call.tensor(2).contiguous() : call.tensor(2);
+  const at::Tensor vector = call.tensor("vec").stride(0) == 0 ? call.tensor("vec").contiguous() : call.tensor("vec");
   const at::Tensor readable = readable_by_cublas(matrix);
   call.use_cublas();
 }
 
 void dot(Call& call) {
-  const at::Tensor left = call.tensor(0);
-  const at::Tensor right = call.tensor(1);
+  const at::Tensor left = call.tensor("self");
+  const at::Tensor right = call.tensor("tensor|other");
   TORCH_CHECK(left.dim() == 1 && right.dim() == 1, "1D tensors expected, but got ", left.dim(), "D and ", right.dim(),
               "D tensors");
   TORCH_CHECK(left.numel() == right.numel(), "inconsistent tensor size, expected tensor [", left.numel(), "] and src [",
@@ -81,15 +79,15 @@ void dot(Call& call) {
 
 void low_precision_product(Call& call) {
   call.infer();
-  const at::Tensor left = call.tensor(0);
-  count_product(call, left, {1, left.size(0), call.tensor(1).size(1), left.size(1)});
+  const at::Tensor left = call.tensor("self");
+  count_product(call, left, {1, left.size(0), call.tensor("mat2").size(1), left.size(1)});
 }
 
 // The experts of a mixture, each on its own rows. An operand with two dimensions is cut at `offs`.
 void grouped_product(Call& call) {
-  const at::Tensor left = call.tensor(0);
-  const at::Tensor right = call.tensor(1);
-  const at::Tensor offsets = call.tensor(2);
+  const at::Tensor left = call.tensor("self");
+  const at::Tensor right = call.tensor("mat2");
+  const at::Tensor offsets = call.tensor("offs");
   TORCH_CHECK((left.dim() == 2 || left.dim() == 3) && (right.dim() == 2 || right.dim() == 3),
               "mat_a and mat_b have to be 2 or 3d");
   check_operands(call, left, right);
@@ -100,7 +98,7 @@ void grouped_product(Call& call) {
   TORCH_CHECK(left.size(-1) == right.size(-2), "contraction dimension of mat_a and mat_b must match");
   const std::int64_t groups = offsets.defined() ? offsets.size(0) : left.size(0);
   MatrixShape shape{groups, left.size(-2), right.size(-1), left.size(-1)};
-  const c10::ScalarType dtype = call.argument(4).toOptional<c10::ScalarType>().value_or(left.scalar_type());
+  const c10::ScalarType dtype = call.argument("out_dtype").toOptional<c10::ScalarType>().value_or(left.scalar_type());
   const std::int64_t row_stride = round_up(shape.columns, 16 / static_cast<std::int64_t>(c10::elementSize(dtype)));
   if (cuts_left == cuts_right) {
     call.output({groups, shape.rows, shape.columns}, {shape.rows * row_stride, row_stride, 1}, dtype);
@@ -122,7 +120,7 @@ void grouped_product(Call& call) {
     return;
   }
   // Elsewhere the host reads the offsets and calls cuBLAS for each group.
-  if (offsets.defined()) machine().synchronize(Machine::current_stream());
+  if (offsets.defined()) streams().synchronize();
   call.use_cublas();
   call.work().launches = groups;
 }
@@ -131,8 +129,9 @@ void grouped_product(Call& call) {
 
 void add_matmul_rules(RuleTable& table) {
   constexpr KernelKind kMatmul = KernelKind::matmul;
-  table.add({"mm", "bmm"}, matrix_product(0));
-  table.add({"addmm", "baddbmm", "addbmm", "_addmm_activation"}, matrix_product(1));
+  table.add({"mm", "bmm"}, matrix_product("self", "mat2"));
+  table.add({"addmm", "_addmm_activation"}, matrix_product("mat1", "mat2"));
+  table.add({"baddbmm", "addbmm"}, matrix_product("batch1", "batch2"));
   table.add({"addmv"}, {.run = matrix_vector_product, .kind = kMatmul});
   table.add({"dot", "vdot"}, {.run = dot, .kind = kMatmul});
   table.add({"_int_mm", "_scaled_mm"}, {.run = low_precision_product, .kind = kMatmul});

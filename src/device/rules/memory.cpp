@@ -2,8 +2,8 @@
 
 #include <ATen/EmptyTensor.h>
 
-#include "device/machine.h"
 #include "device/rules/rules.h"
+#include "device/session.h"
 
 namespace dryfit::device {
 namespace {
@@ -17,28 +17,30 @@ c10::MemoryFormat format_argument(const c10::IValue& format) {
 }
 
 void empty(Call& call) {
-  TORCH_CHECK(!call.argument(4).toOptional<bool>().value_or(false), "Only dense CPU tensors can be pinned");
-  call.output(call.argument(0).toDimVector(), dtype_argument(call), format_argument(call.argument(5)));
+  TORCH_CHECK(!call.argument("pin_memory").toOptional<bool>().value_or(false), "Only dense CPU tensors can be pinned");
+  call.output(call.argument("size").toDimVector(), dtype_argument(call),
+              format_argument(call.argument("memory_format")));
   call.decomposed();
 }
 
 void empty_strided(Call& call) {
-  call.output(call.argument(0).toDimVector(), call.argument(1).toDimVector(), dtype_argument(call));
+  call.output(call.argument("size").toDimVector(), call.argument("stride").toDimVector(), dtype_argument(call));
   call.decomposed();
 }
 
 void efficient_zeros(Call& call) {
   const Unrecorded takes_no_memory;
   const c10::DispatchKeySet keys({c10::DispatchKey::CUDA, c10::DispatchKey::ZeroTensor});
-  call.result(at::Tensor(
-      at::detail::empty_generic(call.integers(0), &virtual_allocator(), keys, dtype_argument(call), std::nullopt)));
+  call.result(at::Tensor(at::detail::empty_generic(call.integers("size"), &virtual_allocator(), keys,
+                                                   dtype_argument(call), std::nullopt)));
   call.decomposed();
 }
 
 void resize(Call& call) {
-  const at::Tensor self = call.tensor(0);
-  resize_tensor(self, call.integers(1));
-  if (!call.argument(2).isNone()) self.unsafeGetTensorImpl()->empty_tensor_restride(format_argument(call.argument(2)));
+  const at::Tensor self = call.tensor("self");
+  resize_tensor(self, call.integers("size"));
+  if (!call.argument("memory_format").isNone())
+    self.unsafeGetTensorImpl()->empty_tensor_restride(format_argument(call.argument("memory_format")));
   call.decomposed();
 }
 
@@ -55,23 +57,24 @@ void point_at(const at::Tensor& self, const c10::Storage& storage, std::int64_t 
 }
 
 void set(Call& call) {
-  const at::Tensor self = call.tensor(0);
+  const at::Tensor self = call.tensor("self");
   if (call.size() == 1) {
     point_at(self, make_tensor({0}, self.scalar_type()).storage(), 0, {0}, {1});
-  } else if (call.argument(1).isTensor()) {
-    const at::Tensor source = call.tensor(1);
+  } else if (call.argument("source").isTensor()) {
+    const at::Tensor source = call.tensor("source");
     point_at(self, source.storage(), source.storage_offset(), source.sizes(), source.strides());
   } else if (call.size() == 2) {
-    const c10::Storage storage = call.argument(1).toStorage();
+    const c10::Storage storage = call.argument("source").toStorage();
     point_at(self, storage, 0, {static_cast<std::int64_t>(storage.nbytes() / self.itemsize())}, {1});
   } else {
-    point_at(self, call.argument(1).toStorage(), call.integer(2), call.integers(3), call.integers(4));
+    point_at(self, call.argument("source").toStorage(), call.integer("storage_offset"), call.integers("size"),
+             call.integers("stride"));
   }
   call.decomposed();
 }
 
 void record_stream(Call& call) {
-  virtual_allocator().recordStream(call.tensor(0).storage().data_ptr(), call.argument(1).toStream());
+  virtual_allocator().recordStream(call.tensor("self").storage().data_ptr(), call.argument("s").toStream());
   call.decomposed();
 }
 

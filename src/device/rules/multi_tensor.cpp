@@ -1,8 +1,8 @@
 // The foreach and fused operations that optimizers run on lists of tensors.
 
-#include "device/machine.h"
 #include "device/operation.h"
 #include "device/rules/rules.h"
+#include "device/session.h"
 #include "device/values.h"
 
 namespace dryfit::device {
@@ -48,7 +48,7 @@ bool takes_one_kernel(const Call& call, const std::vector<at::Tensor>& first) {
 }
 
 void for_each(Call& call) {
-  const std::vector<at::Tensor> tensors = call.tensors(call.argument(0).isTensorList() ? 0 : 1);
+  const std::vector<at::Tensor> tensors = call.tensors(call.argument("self").isTensorList() ? "self" : "exponent");
   if (tensors.empty() || call.name() == "_foreach_mm" || !takes_one_kernel(call, tensors)) {
     decompose(call);
     return;
@@ -71,8 +71,8 @@ void for_each(Call& call) {
 }
 
 void fused_update(Call& call) {
-  const std::vector<at::Tensor> parameters = call.tensors(0);
-  const std::vector<at::Tensor> gradients = call.tensors(1);
+  const std::vector<at::Tensor> parameters = call.tensors("self");
+  const std::vector<at::Tensor> gradients = call.tensors("grads");
   TORCH_CHECK(std::ranges::equal(parameters, gradients,
                                  [](const at::Tensor& left, const at::Tensor& right) {
                                    return left.scalar_type() == right.scalar_type() && same_layout(left, right);
@@ -82,7 +82,7 @@ void fused_update(Call& call) {
 }
 
 void unscale_gradients(Call& call) {
-  const std::vector<at::Tensor> gradients = call.tensors(0);
+  const std::vector<at::Tensor> gradients = call.tensors("self");
   for (const at::Tensor& gradient : gradients) {
     TORCH_CHECK(gradient.scalar_type() != at::kBFloat16,
                 "\"_amp_foreach_non_finite_check_and_unscale_cuda\" not implemented for 'BFloat16'");
@@ -90,16 +90,15 @@ void unscale_gradients(Call& call) {
   }
   count_launches(call, gradients);
   call.keep_values();
-  machine().assume_throughout("The gradient scaler finds no overflow, so no update is skipped.");
+  recorder().assume_throughout("The gradient scaler finds no overflow, so no update is skipped.");
 }
 
-// FSDP packs and unpacks its buffers with these.
 void concatenate_chunks(Call& call) {
-  const std::int64_t chunks = call.integer(2);
-  const std::vector<at::Tensor> tensors = call.tensors(0);
+  const std::int64_t chunks = call.integer("num_chunks");
+  const std::vector<at::Tensor> tensors = call.tensors("tensors");
   TORCH_CHECK(chunks >= 1 && !tensors.empty(),
               "_chunk_cat expects positive num_chunks and a non-empty input tensor list");
-  const std::int64_t dim = c10::maybe_wrap_dim(call.integer(1), tensors[0].dim());
+  const std::int64_t dim = c10::maybe_wrap_dim(call.integer("dim"), tensors[0].dim());
   std::int64_t width = 0;
   for (const at::Tensor& tensor : tensors) {
     width += ceil_div(tensor.size(dim), chunks) * c10::multiply_integers(tensor.sizes().slice(dim + 1));
@@ -110,15 +109,18 @@ void concatenate_chunks(Call& call) {
 }
 
 void split_into(Call& call) {
-  const std::vector<at::Tensor> parts = call.tensor(0).split_with_sizes(call.integers(1), call.integer(2));
-  const std::vector<at::Tensor> outs = call.tensors(3);
+  const std::vector<at::Tensor> parts =
+      call.tensor("self").split_with_sizes(call.integers("split_sizes"), call.integer("dim"));
+  const std::vector<at::Tensor> outs = call.tensors("out");
   const auto same_sizes = [](const at::Tensor& part, const at::Tensor& out) { return part.sizes() == out.sizes(); };
   if (!std::ranges::equal(parts, outs, same_sizes)) decompose(call);
 }
 
 }  // namespace
 
-Rule foreach_rule() { return {.run = for_each, .kind = KernelKind::multi_tensor, .mixes_devices = true}; }
+Rule foreach_rule() {
+  return {.run = for_each, .kind = KernelKind::multi_tensor, .mixes_devices = true, .checked = true};
+}
 
 void add_multi_tensor_rules(RuleTable& table) {
   constexpr KernelKind kKind = KernelKind::multi_tensor;

@@ -44,110 +44,112 @@ std::array<c10::DataPtr, 2> channels_last_staging(const at::Tensor& input, std::
 
 /// A mean and a spread for each channel of the input.
 void output_statistics(Call& call) {
-  const at::Tensor input = call.tensor(0);
+  const at::Tensor input = call.tensor("input");
   for (int statistic = 0; statistic < 2; ++statistic) call.output({input.size(1)}, accumulator(input.scalar_type()));
 }
 
 void native_batch_norm(Call& call) {
-  const at::Tensor input = call.tensor(0);
-  check_channels(input, {call.tensor(1), call.tensor(2)});
+  const at::Tensor input = call.tensor("input");
+  check_channels(input, {call.tensor("weight"), call.tensor("bias")});
   call.output_like(input);
   output_statistics(call);
-  if (!call.named("training").toBool()) return;
+  if (!call.flag("training")) return;
   channels_last_staging(input, 16);
   count_two_reads(call, input, 1);
   call.work().launches = 3;
 }
 
 void native_batch_norm_backward(Call& call) {
-  const at::Tensor input = call.tensor(1);
-  const at::Tensor weight = call.tensor(2);
-  call.output_like(input, call.flag(9, 0));
-  call.output_like(weight, call.flag(9, 1));
-  call.output_like(weight, call.flag(9, 2));
+  const at::Tensor input = call.tensor("input");
+  const at::Tensor weight = call.tensor("weight");
+  call.output_like(input, call.flag("output_mask", 0));
+  call.output_like(weight, call.flag("output_mask", 1));
+  call.output_like(weight, call.flag("output_mask", 2));
   channels_last_staging(input, 8);
-  if (call.flag(7)) count_two_reads(call, input, 2);
+  if (call.flag("train")) count_two_reads(call, input, 2);
 }
 
 // nn.SyncBatchNorm takes batch norm apart, to exchange the statistics between ranks.
 void local_statistics(Call& call) {
   output_statistics(call);
-  channels_last_staging(call.tensor(0), 16);
+  channels_last_staging(call.tensor("input"), 16);
 }
 
 void gathered_statistics(Call& call) {
   output_statistics(call);
-  call.work().bytes_moved = 2 * static_cast<double>(call.tensor(1).nbytes());  // It does not read the input.
+  call.work().bytes_moved = 2 * static_cast<double>(call.tensor("mean").nbytes());  // It does not read the input.
 }
 
 void local_gradient_sums(Call& call) {
-  const at::Tensor input = call.tensor(1);
-  call.output_like(call.tensor(2), call.flag(5));
-  call.output_like(call.tensor(2), call.flag(5));
-  call.output_like(call.tensor(4), call.flag(6));
-  call.output_like(call.tensor(4), call.flag(7));
+  const at::Tensor input = call.tensor("input");
+  call.output_like(call.tensor("mean"), call.flag("input_g"));
+  call.output_like(call.tensor("mean"), call.flag("input_g"));
+  call.output_like(call.tensor("weight"), call.flag("weight_g"));
+  call.output_like(call.tensor("weight"), call.flag("bias_g"));
   channels_last_staging(input, 8);
 }
 
 void cudnn_batch_norm(Call& call) {
-  const at::Tensor input = call.tensor(0);
-  const at::Tensor weight = call.tensor(1);
-  check_channels(input, {weight, call.tensor(2)});
-  const bool training = call.flag(5);
+  const at::Tensor input = call.tensor("input");
+  const at::Tensor weight = call.tensor("weight");
+  check_channels(input, {weight, call.tensor("bias")});
+  const bool training = call.flag("training");
   call.output(input.sizes(), input.scalar_type(), input.suggest_memory_format());
   for (int statistic = 0; statistic < 2; ++statistic) call.output({training ? input.size(1) : 0}, weight.scalar_type());
   call.output({0}, at::kByte);  // The reserve is needed only with a fused activation, which torch does not ask for.
   if (training) count_two_reads(call, input, 1);
+  call.work().by_cudnn = true;
 }
 
 void cudnn_batch_norm_backward(Call& call) {
-  const at::Tensor input = call.tensor(0);
-  call.contiguous(1, input.suggest_memory_format());
+  const at::Tensor input = call.tensor("input");
+  call.contiguous("grad_output", input.suggest_memory_format());
   call.output(input.sizes(), input.scalar_type(), input.suggest_memory_format());
-  call.output_like(call.tensor(2));
-  call.output_like(call.tensor(2));
+  call.output_like(call.tensor("weight"));
+  call.output_like(call.tensor("weight"));
   count_two_reads(call, input, 2);
+  call.work().by_cudnn = true;
 }
 
-void normalize_rows(Call& call, int statistics) {
-  const std::vector<std::int64_t> shape = call.integers(1);
-  const at::Tensor given = call.tensor(0);
+/// `affine` names the weight, and the bias where the operation has one. It keeps as many statistics for each row.
+void normalize_rows(Call& call, std::initializer_list<std::string_view> affine) {
+  const std::vector<std::int64_t> shape = call.integers("normalized_shape");
+  const at::Tensor given = call.tensor("input");
   const std::int64_t leading = given.dim() - std::ssize(shape);
   TORCH_CHECK(!shape.empty() && leading >= 0 && given.sizes().slice(leading) == c10::IntArrayRef(shape),
               "Given normalized_shape=", c10::IntArrayRef(shape), ", expected input with shape [*, ",
               c10::Join(", ", shape), "], but got input of size", given.sizes());
   TORCH_CHECK(given.is_floating_point(), "\"LayerNormKernelImpl\" not implemented for '", given.scalar_type(), "'");
-  for (int index = 0; index < statistics; ++index) {
-    const at::Tensor affine = call.tensor(2 + index);
-    if (!affine.defined()) continue;
-    TORCH_CHECK(affine.sizes() == c10::IntArrayRef(shape),
+  for (const std::string_view name : affine) {
+    const at::Tensor factor = call.tensor(name);
+    if (!factor.defined()) continue;
+    TORCH_CHECK(factor.sizes() == c10::IntArrayRef(shape),
                 "Expected weight to be of same shape as normalized_shape, but got "
                 "weight of shape ",
-                affine.sizes(), " and normalized_shape = ", c10::IntArrayRef(shape));
-    TORCH_CHECK(affine.scalar_type() == given.scalar_type(), "expected scalar type ", given.scalar_type(),
-                " but found ", affine.scalar_type());
+                factor.sizes(), " and normalized_shape = ", c10::IntArrayRef(shape));
+    TORCH_CHECK(factor.scalar_type() == given.scalar_type(), "expected scalar type ", given.scalar_type(),
+                " but found ", factor.scalar_type());
   }
-  const at::Tensor input = call.contiguous(0);
+  const at::Tensor input = call.contiguous("input");
   call.output(input.sizes(), input.scalar_type());
   at::DimVector per_row(input.sizes().slice(0, leading));
   per_row.resize(input.dim(), 1);
-  for (int index = 0; index < statistics; ++index) call.output(per_row, accumulator(input.scalar_type()));
+  for (std::size_t index = 0; index < affine.size(); ++index) call.output(per_row, accumulator(input.scalar_type()));
 }
 
-/// `affine` are the weight, and the bias where the operation has one.
-void normalize_rows_backward(Call& call, std::initializer_list<at::Tensor> affine) {
-  const std::size_t mask = call.size() - 1;
-  const at::Tensor input = call.contiguous(1);
-  call.output_like(input, call.flag(mask, 0));
+void normalize_rows_backward(Call& call, std::initializer_list<std::string_view> affine) {
+  const at::Tensor input = call.contiguous("input");
+  call.output_like(input, call.flag("output_mask", 0));
   std::size_t position = 1;
   bool any_wanted = false;
-  for (const at::Tensor& tensor : affine) any_wanted |= call.output_like(tensor, call.flag(mask, position++)).defined();
-  call.contiguous(0);
+  for (const std::string_view name : affine)
+    any_wanted |= call.output_like(call.tensor(name), call.flag("output_mask", position++)).defined();
+  call.contiguous("grad_out");
   if (!any_wanted || input.numel() == 0) return;
   call.work().launches = 2;
   count_two_reads(call, input, 2);
   // Many narrow rows are summed in two stages, to keep the GPU busy.
-  const std::int64_t width = c10::multiply_integers(call.integers(2));
+  const std::int64_t width = c10::multiply_integers(call.integers("normalized_shape"));
   const std::int64_t rows = input.numel() / width;
   if (rows <= 65536 || width / 32 >= call.gpu().multiprocessors / 2) return;
   const std::int64_t partial_rows = std::min(ceil_div(rows, 32), 32768 / ceil_div(width, 32));
@@ -159,31 +161,31 @@ void normalize_rows_backward(Call& call, std::initializer_list<at::Tensor> affin
 }
 
 void group_norm(Call& call) {
-  const at::Tensor input = call.tensor(0);
-  const at::Tensor weight = call.tensor(1);
+  const at::Tensor input = call.tensor("input");
+  const at::Tensor weight = call.tensor("weight");
   TORCH_CHECK(!weight.defined() || weight.scalar_type() == input.scalar_type(), "expected scalar type ",
               input.scalar_type(), " but found ", weight.scalar_type());
-  const std::int64_t samples = call.integer(3);
-  const std::int64_t groups = call.integer(6);
+  const std::int64_t samples = call.integer("N");
+  const std::int64_t groups = call.integer("group");
   call.output(input.sizes(), input.scalar_type());
   for (int statistic = 0; statistic < 2; ++statistic) call.output({samples, groups}, input.scalar_type());
   for (int copy = 0; copy < 2 && is_half(input.scalar_type()); ++copy) call.scratch(4 * samples * groups);
-  for (int factor = 0; factor < 2 && weight.defined(); ++factor) call.scratch(4 * samples * call.integer(4));
+  for (int factor = 0; factor < 2 && weight.defined(); ++factor) call.scratch(4 * samples * call.integer("C"));
   count_two_reads(call, input, 1);
   call.work().launches = 3;
 }
 
 void group_norm_backward(Call& call) {
-  const at::Tensor input = call.tensor(1);
-  const at::Tensor weight = call.tensor(4);
-  const std::int64_t samples = call.integer(5);
-  const std::int64_t channels = call.integer(6);
-  call.output_like(input, call.flag(9, 0));
+  const at::Tensor input = call.tensor("input");
+  const at::Tensor weight = call.tensor("weight");
+  const std::int64_t samples = call.integer("N");
+  const std::int64_t channels = call.integer("C");
+  call.output_like(input, call.flag("output_mask", 0));
   for (const std::size_t position : {1, 2}) {
-    call.flag(9, position) ? call.output({channels}, (weight.defined() ? weight : input).scalar_type())
-                           : call.output_like({});
+    call.flag("output_mask", position) ? call.output({channels}, (weight.defined() ? weight : input).scalar_type())
+                                       : call.output_like({});
   }
-  for (const std::int64_t size : {channels, channels, call.integer(8), call.integer(8)})
+  for (const std::int64_t size : {channels, channels, call.integer("group"), call.integer("group")})
     call.scratch(4 * samples * size);
   if (weight.defined()) call.scratch(4 * samples * channels);
   count_two_reads(call, input, 2);
@@ -191,41 +193,42 @@ void group_norm_backward(Call& call) {
 }
 
 void weight_norm(Call& call) {
-  call.output_like(call.tensor(0));
-  call.output(call.tensor(1).sizes(), call.tensor(1).strides(), accumulator(call.tensor(1).scalar_type()));
+  call.output_like(call.tensor("v"));
+  call.output(call.tensor("g").sizes(), call.tensor("g").strides(), accumulator(call.tensor("g").scalar_type()));
 }
 
 void weight_norm_backward(Call& call) {
-  call.output_like(call.tensor(1));
-  call.output_like(call.tensor(2));
+  call.output_like(call.tensor("saved_v"));
+  call.output_like(call.tensor("saved_g"));
 }
 
 }  // namespace
 
 void add_normalization_rules(RuleTable& table) {
-  const auto add = [&](std::initializer_list<std::string_view> names, std::function<void(Call&)> run) {
-    table.add(names, {.run = std::move(run), .kind = KernelKind::normalization});
+  const auto add = [&](std::initializer_list<std::string_view> names, KernelForm form, void (*run)(Call&)) {
+    table.add(names, {.run = run, .kind = KernelKind::normalization, .form = form});
   };
-  add({"native_batch_norm", "_native_batch_norm_legit"}, native_batch_norm);
-  add({"native_batch_norm_backward"}, native_batch_norm_backward);
-  add({"batch_norm_stats"}, local_statistics);
-  add({"batch_norm_gather_stats", "batch_norm_gather_stats_with_counts"}, gathered_statistics);
-  add({"batch_norm_elemt"}, [](Call& call) { call.output_like(call.tensor(0)); });
-  add({"batch_norm_backward_reduce"}, local_gradient_sums);
-  add({"batch_norm_backward_elemt"}, [](Call& call) { call.output_like(call.tensor(1)); });
-  add({"cudnn_batch_norm"}, cudnn_batch_norm);
-  add({"cudnn_batch_norm_backward"}, cudnn_batch_norm_backward);
-  add({"native_layer_norm"}, [](Call& call) { normalize_rows(call, 2); });
-  add({"native_layer_norm_backward"},
-      [](Call& call) { normalize_rows_backward(call, {call.tensor(5), call.tensor(6)}); });
-  add({"_fused_rms_norm_backward"}, [](Call& call) { normalize_rows_backward(call, {call.tensor(4)}); });
-  add({"native_group_norm"}, group_norm);
-  add({"native_group_norm_backward"}, group_norm_backward);
-  add({"_weight_norm_interface"}, weight_norm);
-  add({"_weight_norm_interface_backward"}, weight_norm_backward);
-  table.add({"_fused_rms_norm"}, {.run = [](Call& call) { normalize_rows(call, 1); },
+  using enum KernelForm;
+  add({"native_batch_norm", "_native_batch_norm_legit"}, batch_norm, native_batch_norm);
+  add({"native_batch_norm_backward"}, batch_norm, native_batch_norm_backward);
+  add({"batch_norm_stats"}, batch_norm, local_statistics);
+  add({"batch_norm_gather_stats", "batch_norm_gather_stats_with_counts"}, batch_norm, gathered_statistics);
+  add({"batch_norm_elemt"}, batch_norm, [](Call& call) { call.output_like(call.tensor("input")); });
+  add({"batch_norm_backward_reduce"}, batch_norm, local_gradient_sums);
+  add({"batch_norm_backward_elemt"}, batch_norm, [](Call& call) { call.output_like(call.tensor("input")); });
+  add({"cudnn_batch_norm"}, batch_norm, cudnn_batch_norm);
+  add({"cudnn_batch_norm_backward"}, batch_norm, cudnn_batch_norm_backward);
+  add({"native_layer_norm"}, row_norm, [](Call& call) { normalize_rows(call, {"weight", "bias"}); });
+  add({"native_layer_norm_backward"}, row_norm, [](Call& call) { normalize_rows_backward(call, {"weight", "bias"}); });
+  add({"_fused_rms_norm_backward"}, row_norm, [](Call& call) { normalize_rows_backward(call, {"weight"}); });
+  add({"native_group_norm"}, usual, group_norm);
+  add({"native_group_norm_backward"}, usual, group_norm_backward);
+  add({"_weight_norm_interface"}, usual, weight_norm);
+  add({"_weight_norm_interface_backward"}, usual, weight_norm_backward);
+  table.add({"_fused_rms_norm"}, {.run = [](Call& call) { normalize_rows(call, {"weight"}); },
                                   .kind = KernelKind::normalization,
-                                  .replaces_composite = true});
+                                  .replaces_composite = true,
+                                  .form = row_norm});
 }
 
 }  // namespace dryfit::device

@@ -4,9 +4,9 @@
 #include <ATen/native/RangeUtils.h>
 #include <ATen/native/TypeProperties.h>
 
-#include "device/machine.h"
 #include "device/operation.h"
 #include "device/rules/rules.h"
+#include "device/session.h"
 #include "device/values.h"
 
 namespace dryfit::device {
@@ -46,23 +46,24 @@ Rule pointwise(DtypeRule dtype_rule) {
 // The kernel writes complex numbers, whose real parts are then copied out.
 void magnitude(Call& call) {
   broadcast(call, real);
-  if (call.tensor(0).is_complex()) call.scratch(call.tensor(0).numel() * call.tensor(0).element_size());
+  const at::Tensor self = call.tensor("self");
+  if (self.is_complex()) call.scratch(self.numel() * self.element_size());
 }
 
 void where(Call& call) {
-  const c10::ScalarType condition = call.tensor(0).scalar_type();
+  const c10::ScalarType condition = call.tensor("condition").scalar_type();
   TORCH_CHECK(condition == at::kBool || condition == at::kByte,
               "where expected condition to be a boolean tensor, but got a tensor with dtype ", condition);
-  const c10::ScalarType dtype = at::result_type(call.tensor(1), call.tensor(2));
-  for (const std::size_t index : {1, 2}) {
-    if (call.tensor(index).is_cuda()) call.replace(index, call.tensor(index).to(dtype));
+  const c10::ScalarType dtype = at::result_type(call.tensor("self"), call.tensor("other"));
+  for (const char* name : {"self", "other"}) {
+    if (call.tensor(name).is_cuda()) call.replace(name, call.tensor(name).to(dtype));
   }
   broadcast(call, same, 1);
 }
 
 void masked_fill(Call& call) {
-  const at::Tensor self = call.tensor(0);
-  const at::Tensor mask = call.tensor(1);
+  const at::Tensor self = call.tensor("self");
+  const at::Tensor mask = call.tensor("mask");
   TORCH_CHECK(mask.scalar_type() == at::kBool, "masked_fill only supports boolean masks, but got dtype ",
               mask.scalar_type());
   call.output(at::infer_size_dimvector(self.sizes(), mask.sizes()), self.scalar_type());
@@ -75,7 +76,7 @@ void is_nan(Call& call) {
 }
 
 void dropout(Call& call) {
-  const at::Tensor input = call.tensor(0);
+  const at::Tensor input = call.tensor("input");
   TORCH_CHECK(input.is_floating_point(), "\"fused_dropout\" not implemented for '", input.scalar_type(), "'");
   const at::Tensor mask = at::empty_like(input, at::kBool);
   call.output_like(input);
@@ -83,34 +84,36 @@ void dropout(Call& call) {
 }
 
 void log_sigmoid(Call& call) {
-  const at::Tensor input = call.tensor(0);
+  const at::Tensor input = call.tensor("self");
   call.output_like(input);
   call.output({0}, input.scalar_type());
 }
 
 void prelu_backward(Call& call) {
-  call.output_like(call.tensor(1));
-  call.output_like(call.tensor(1));
+  call.output_like(call.tensor("self"));
+  call.output_like(call.tensor("self"));
 }
 
-void like_argument(Call& call, std::size_t index) { call.output_like(call.tensor(index)); }
+Rule like_argument(const char* name) {
+  return {.run = [name](Call& call) { call.output_like(call.tensor(name)); }};
+}
 
 // A tensor of ones that is too large to hold values may still be summed, as a mask.
 void fill(Call& call) {
-  const at::Tensor self = call.tensor(0);
+  const at::Tensor self = call.tensor("self");
   const bool is_whole = self.numel() * self.element_size() == static_cast<std::int64_t>(self.storage().nbytes());
-  if (is_whole && call.argument(1).isScalar() && call.argument(1).toScalar().equal(1)) call.guess(1);
+  if (is_whole && call.argument("value").isScalar() && call.argument("value").toScalar().equal(1)) call.guess(1);
 }
 
 void fill_real(Call& call) {
-  TORCH_CHECK(!c10::isIntegralType(call.tensor(0).scalar_type(), true), "\"", call.name(), "\" not implemented for '",
-              call.tensor(0).scalar_type(), "'");
+  TORCH_CHECK(!c10::isIntegralType(call.tensor("self").scalar_type(), true), "\"", call.name(),
+              "\" not implemented for '", call.tensor("self").scalar_type(), "'");
 }
 
 void arange(Call& call) {
-  const at::Tensor out = call.tensor(3);
+  const at::Tensor out = call.tensor("out");
   const auto [start, end, step] =
-      std::tuple(call.argument(0).toScalar(), call.argument(1).toScalar(), call.argument(2).toScalar());
+      std::tuple(call.argument("start").toScalar(), call.argument("end").toScalar(), call.argument("step").toScalar());
   const std::int64_t size = out.scalar_type() == at::kLong
                                 ? at::native::compute_arange_size<std::int64_t>(start, end, step)
                                 : at::native::compute_arange_size<double>(start, end, step);
@@ -118,13 +121,11 @@ void arange(Call& call) {
 }
 
 void evenly_spaced(Call& call) {
-  TORCH_CHECK(call.integer(2) >= 0, "number of steps must be non-negative");
-  call.output({call.integer(2)}, call.named("out").toTensor().scalar_type());
+  TORCH_CHECK(call.integer("steps") >= 0, "number of steps must be non-negative");
+  call.output({call.integer("steps")}, call.tensor("out").scalar_type());
 }
 
-void eye(Call& call) {
-  call.output({call.integer(0), call.integer(call.size() - 2)}, call.named("out").toTensor().scalar_type());
-}
+void eye(Call& call) { call.output({call.integer("n"), call.integer("m|n")}, call.tensor("out").scalar_type()); }
 
 }  // namespace
 
@@ -140,8 +141,8 @@ void add_pointwise_rules(RuleTable& table) {
   table.add({"native_dropout"}, {.run = dropout});
   table.add({"log_sigmoid_forward"}, {.run = log_sigmoid});
   table.add({"_prelu_kernel_backward"}, {.run = prelu_backward});
-  table.add({"native_dropout_backward", "flip"}, {.run = [](Call& call) { like_argument(call, 0); }});
-  table.add({"log_sigmoid_backward", "glu_backward"}, {.run = [](Call& call) { like_argument(call, 1); }});
+  table.add({"native_dropout_backward", "flip"}, like_argument("self|grad_output"));
+  table.add({"log_sigmoid_backward", "glu_backward"}, like_argument("self"));
   table.add({"fill_"}, {.run = fill, .overwrites = true});
   table.add({"zero_", "random_", "bernoulli_", "geometric_"}, {.run = [](Call& /*call*/) {}, .overwrites = true});
   table.add({"uniform_", "normal_", "exponential_", "cauchy_", "log_normal_"}, {.run = fill_real, .overwrites = true});

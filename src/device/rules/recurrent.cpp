@@ -2,7 +2,7 @@
 
 #include "device/rules/recurrent.h"
 
-#include "device/machine.h"
+#include "device/session.h"
 
 namespace dryfit::device {
 
@@ -49,24 +49,24 @@ namespace {
 
 struct Network {
   explicit Network(const Call& call)
-      : input(call.tensor(0)),
-        layout(call.tensors(1), call.integer(2)),
-        cell(static_cast<Cell>(call.named("mode").toInt())),
-        hidden(call.named("hidden_size").toInt()),
-        layers(call.named("num_layers").toInt()),
-        directions(call.named("bidirectional").toBool() ? 2 : 1),
+      : input(call.tensor("input")),
+        layout(call.tensors("weight"), call.integer("weight_stride0")),
+        cell(static_cast<Cell>(call.integer("mode"))),
+        hidden(call.integer("hidden_size")),
+        layers(call.integer("num_layers")),
+        directions(call.flag("bidirectional") ? 2 : 1),
         packed(!call.named("batch_sizes").toListRef().empty()),
-        batch_first(call.named("batch_first").toBool() && !packed),
+        batch_first(call.flag("batch_first") && !packed),
         tokens(input.numel() / std::max<std::int64_t>(input.size(-1), 1)) {
-    for (const at::Tensor& weight : call.tensors(1)) {
+    for (const at::Tensor& weight : call.tensors("weight")) {
       TORCH_CHECK(weight.scalar_type() == input.scalar_type(),
                   "Input and parameter tensors are not the same dtype, found input "
                   "tensor with ",
                   input.scalar_type(), " and parameter tensor with ", weight.scalar_type());
       if (weight.dim() == 2) matrix_elements += elements(weight);
     }
-    TORCH_CHECK(input.size(-1) == call.tensors(1).at(0).size(1),
-                "input.size(-1) must be equal to input_size. Expected ", call.tensors(1)[0].size(1), ", got ",
+    TORCH_CHECK(input.size(-1) == call.tensors("weight").at(0).size(1),
+                "input.size(-1) must be equal to input_size. Expected ", call.tensors("weight")[0].size(1), ", got ",
                 input.size(-1));
   }
 
@@ -102,7 +102,7 @@ struct Network {
     work.matrix = {directions, tokens / std::max<std::int64_t>(steps, 1), gates() * hidden, hidden};
     work.launches = 2 * steps * layers;
     work.arithmetic = arithmetic_for(call.gpu(), input.scalar_type(), cudnn_allows_tf32());
-    machine().assume_throughout(
+    recorder().assume_throughout(
         "cuDNN's RNN reserve space and workspace are not documented; they are sized from what the cells must keep.");
   }
 
@@ -117,38 +117,40 @@ struct Network {
 
 void forward(Call& call) {
   const Network network(call);
-  const at::Tensor state = call.tensor(4);
+  const at::Tensor state = call.tensor("hx");
   const at::Tensor dense_input = network.time_major(network.input).contiguous();
   call.result(network.sequence(network.directions * state.size(-1)));
   call.output(state.sizes(), state.scalar_type());
-  call.output(call.tensor(5).defined() ? call.tensor(5).sizes() : c10::IntArrayRef({std::int64_t{0}}),
+  call.output(call.tensor("cx").defined() ? call.tensor("cx").sizes() : c10::IntArrayRef({std::int64_t{0}}),
               state.scalar_type());
-  const at::Tensor buffer = call.tensor(3).defined() ? call.tensor(3) : network.layout.flatten(state.scalar_type());
+  const at::Tensor buffer =
+      call.tensor("weight_buf").defined() ? call.tensor("weight_buf") : network.layout.flatten(state.scalar_type());
   call.scratch(network.workspace_bytes());
-  call.output({call.named("train").toBool() ? network.reserve_bytes() : 0}, at::kByte);
+  call.output({call.flag("train") ? network.reserve_bytes() : 0}, at::kByte);
   call.result(buffer);
   network.count_work(call, 1);
   call.keep_values();  // The buffer is an input, and the rest are still blank, which reads as unknown.
 }
 
 void backward(Call& call) {
-  TORCH_CHECK(call.named("train").toBool(), "cudnn RNN backward can only be called in training mode");
+  TORCH_CHECK(call.flag("train"), "cudnn RNN backward can only be called in training mode");
   const Network network(call);
-  const auto or_zeros = [&](std::size_t gradient, std::size_t value) {
+  const auto or_zeros = [&](const char* gradient, const char* value) {
     return call.tensor(gradient).defined() || !call.tensor(value).defined()
                ? call.tensor(gradient)
                : at::zeros_like(call.tensor(value), c10::MemoryFormat::Contiguous);
   };
-  const std::array gradients = {or_zeros(7, 6), or_zeros(8, 4), or_zeros(9, 5)};
+  const std::array gradients = {or_zeros("grad_output", "output"), or_zeros("grad_hy", "hx"),
+                                or_zeros("grad_cy", "cx")};
   {
     const at::Tensor dense_input = network.time_major(network.input).contiguous();
     const at::Tensor dense_gradient = network.time_major(gradients[0]).contiguous();
     call.result(network.sequence(network.input.size(-1)));
-    call.output_like(call.tensor(4));
-    call.output_like(call.tensor(5));
+    call.output_like(call.tensor("hx"));
+    call.output_like(call.tensor("cx"));
     const c10::DataPtr workspace = temporary(network.workspace_bytes());
   }
-  const bool wants_weights = call.flag(21, 3);
+  const bool wants_weights = call.flag("output_mask", 3);
   std::vector<at::Tensor> weight_gradients;
   if (wants_weights) {
     const at::Tensor dense_input = network.time_major(network.input).contiguous();
@@ -161,8 +163,8 @@ void backward(Call& call) {
 }
 
 void flatten_weights(Call& call) {
-  const std::vector<at::Tensor> weights = call.tensors(0);
-  const WeightLayout layout(weights, call.integer(1));
+  const std::vector<at::Tensor> weights = call.tensors("weight_arr");
+  const WeightLayout layout(weights, call.integer("weight_stride0"));
   const at::Tensor buffer = layout.flatten(weights.at(0).scalar_type());
   const std::vector<at::Tensor> views = layout.views_of(buffer);
   for (std::size_t index = 0; index < views.size(); ++index) weights[index].set_(views[index]);
@@ -171,31 +173,32 @@ void flatten_weights(Call& call) {
 }
 
 void lstm_cell(Call& call) {
-  const at::Tensor gates = at::empty_like(call.tensor(0), c10::MemoryFormat::Contiguous);
-  call.output_like(call.tensor(2));
-  call.output_like(call.tensor(2));
+  const at::Tensor gates = at::empty_like(call.tensor("input_gates"), c10::MemoryFormat::Contiguous);
+  call.output_like(call.tensor("cx"));
+  call.output_like(call.tensor("cx"));
   call.result(gates);
 }
 
 void lstm_cell_backward(Call& call) {
-  const at::Tensor gates = call.output_like(call.tensor(4));
-  call.output_like(call.tensor(2));
-  call.result(call.flag(5) ? gates.sum(0) : at::Tensor());
+  const at::Tensor gates = call.output_like(call.tensor("workspace"));
+  call.output_like(call.tensor("cx"));
+  call.result(call.flag("has_bias") ? gates.sum(0) : at::Tensor());
 }
 
 void gru_cell(Call& call) {
-  const at::Tensor state = call.tensor(2);
+  const at::Tensor state = call.tensor("hx");
   const at::Tensor kept = make_tensor({state.size(0), 5 * state.size(1)}, state.scalar_type());
   call.output_like(state);
   call.result(kept);
 }
 
 void gru_cell_backward(Call& call) {
-  const at::Tensor gradient = call.tensor(0);
+  const at::Tensor gradient = call.tensor("grad_hy");
   const at::Tensor input_gates = call.output({gradient.size(0), 3 * gradient.size(1)}, gradient.scalar_type());
   const at::Tensor hidden_gates = call.output_like(input_gates);
   call.output(gradient.sizes(), gradient.scalar_type());
-  for (const at::Tensor& gates : {input_gates, hidden_gates}) call.result(call.flag(2) ? gates.sum(0) : at::Tensor());
+  for (const at::Tensor& gates : {input_gates, hidden_gates})
+    call.result(call.flag("has_bias") ? gates.sum(0) : at::Tensor());
 }
 
 }  // namespace

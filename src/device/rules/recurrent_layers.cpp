@@ -5,9 +5,9 @@
 #include <ATen/native/RNN.h>
 
 #include "device/installation.h"
-#include "device/machine.h"
 #include "device/quiet.h"
 #include "device/rules/recurrent.h"
+#include "device/session.h"
 
 namespace dryfit::device {
 namespace {
@@ -73,16 +73,18 @@ void packed_one_state(Tensor& output, Tensor& state, const Tensor& input, const 
 void autocast_network(const c10::OperatorHandle& handle, torch::jit::Stack* stack) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastCUDA);
   const std::size_t first = stack->size() - handle.schema().arguments().size();
-  const auto argument = [&](std::size_t index) -> c10::IValue& { return (*stack)[first + index]; };
-  const std::vector<Tensor> weights = argument(1).toTensorVector();
+  const auto argument = [&](const char* name) -> c10::IValue& {
+    return stack->at(first + handle.schema().argumentIndexWithName(name).value_or(stack->size()));
+  };
+  const std::vector<Tensor> weights = argument("weight").toTensorVector();
   if (at::autocast::is_eligible(weights.at(0)) && weights[0].scalar_type() != at::kHalf) {
-    const WeightLayout layout(weights, argument(2).toInt());
+    const WeightLayout layout(weights, argument("weight_stride0").toInt());
     const Tensor buffer = layout.flatten(at::kHalf);
-    argument(1) = layout.views_of(buffer);
-    argument(3) = buffer.detach();
+    argument("weight") = layout.views_of(buffer);
+    argument("weight_buf") = buffer.detach();
   }
-  for (const std::size_t index : {5, 4, 0}) {
-    if (argument(index).isTensor()) argument(index) = at::autocast::cached_cast(at::kHalf, argument(index).toTensor());
+  for (const char* name : {"cx", "hx", "input"}) {
+    if (argument(name).isTensor()) argument(name) = at::autocast::cached_cast(at::kHalf, argument(name).toTensor());
   }
   handle.callBoxed(stack);
 }

@@ -17,7 +17,7 @@ namespace {
 using DimMask = std::bitset<at::dim_bitset_size>;
 
 DimMask reduced_dims(const Call& call) {
-  const std::int64_t rank = call.tensor(0).dim();
+  const std::int64_t rank = call.tensor("self").dim();
   const c10::IValue& dims = call.named("dim");
   if (dims.isInt()) return DimMask().set(c10::maybe_wrap_dim(dims.toInt(), rank));
   if (dims.isNone() || dims.toListRef().empty()) return DimMask().set();
@@ -109,7 +109,7 @@ void stage_partial_results(Call& call, const at::Tensor& input, std::int64_t par
 }
 
 void plain_outputs(Call& call, std::size_t count, c10::ScalarType dtype) {
-  const at::Tensor input = call.tensor(0);
+  const at::Tensor input = call.tensor("self");
   const DimMask reduced = reduced_dims(call);
   const bool keeps = call.named("keepdim").toOptional<bool>().value_or(false);
   at::DimVector sizes;
@@ -121,7 +121,7 @@ void plain_outputs(Call& call, std::size_t count, c10::ScalarType dtype) {
 
 void accumulate(Call& call) {
   call.infer();
-  const at::Tensor given = call.tensor(0);
+  const at::Tensor given = call.tensor("self");
   const c10::ScalarType dtype = call.result_tensor(0).scalar_type();
   const bool converts_as_it_reads = (is_half(given.scalar_type()) && dtype == at::kFloat) || given.is_complex();
   const at::Tensor input = converts_as_it_reads ? given : given.to(dtype);
@@ -139,11 +139,11 @@ void accumulate(Call& call) {
 // row makes a mask, such as of the rows that are not padding, and that must not come out empty.
 void test(Call& call) {
   call.infer();
-  stage_partial_results(call, call.tensor(0), 1, 4);
-  if (contents_of(call.tensor(0)) < Contents::unknown) return;
+  stage_partial_results(call, call.tensor("self"), 1, 4);
+  if (contents_of(call.tensor("self")) < Contents::unknown) return;
   if (call.name() == "all") {
     call.guess(1);
-  } else if (call.result_tensor(0).dim() == 0 || storage_of(call.tensor(0))->guess == 0.0) {
+  } else if (call.result_tensor(0).dim() == 0 || storage_of(call.tensor("self"))->guess == 0.0) {
     call.guess(0);
   }
 }
@@ -152,7 +152,7 @@ constexpr std::int64_t kValueWithIndexBytes = 16;
 
 void find_position(Call& call) {
   call.infer();
-  const at::Tensor input = call.tensor(0);
+  const at::Tensor input = call.tensor("self");
   stage_partial_results(call, input, kValueWithIndexBytes, 4);
   // The middle is a valid index, and unlikely to be a special token that would end generation early.
   const std::int64_t choices = input.numel() / std::max<std::int64_t>(call.result_tensor(0).numel(), 1);
@@ -161,25 +161,26 @@ void find_position(Call& call) {
 }
 
 void extreme_of_all(Call& call) {
-  TORCH_CHECK(call.tensor(0).numel() > 0, call.name(),
+  TORCH_CHECK(call.tensor("self").numel() > 0, call.name(),
               "(): Expected reduction dim to be specified for input.numel() == 0. Specify the reduction dim with the "
               "'dim' argument.");
-  call.output({}, call.tensor(0).scalar_type());
-  stage_partial_results(call, call.contiguous(0), std::max<std::int64_t>(call.tensor(0).element_size(), 4), 4);
+  call.output({}, call.tensor("self").scalar_type());
+  stage_partial_results(call, call.contiguous("self"), std::max<std::int64_t>(call.tensor("self").element_size(), 4),
+                        4);
 }
 
 void both_extremes(Call& call) {
   call.infer();
-  stage_partial_results(call, call.tensor(0), 2 * call.tensor(0).element_size(), 4);
+  stage_partial_results(call, call.tensor("self"), 2 * call.tensor("self").element_size(), 4);
 }
 
 void count_nonzero(Call& call) {
-  call.result(call.tensor(0).ne(0).sum(call.integers(1)));
+  call.result(call.tensor("self").ne(0).sum(call.integers("dim")));
   call.decomposed();
 }
 
 void spread(Call& call) {
-  const at::Tensor input = call.tensor(0);
+  const at::Tensor input = call.tensor("self");
   TORCH_CHECK(input.is_floating_point() || input.is_complex(),
               "std and var only support floating point and complex dtypes");
   plain_outputs(call, 1, c10::toRealValueType(input.scalar_type()));
@@ -189,25 +190,25 @@ void spread(Call& call) {
 
 void scan(Call& call) {
   call.infer();
-  const at::Tensor input = call.tensor(0).to(call.result_tensor(0).scalar_type()).contiguous();
+  const at::Tensor input = call.tensor("self").to(call.result_tensor(0).scalar_type()).contiguous();
 }
 
 void softmax(Call& call) {
-  const c10::ScalarType dtype = call.tensor(0).scalar_type();
+  const c10::ScalarType dtype = call.tensor("self").scalar_type();
   TORCH_CHECK(c10::isFloatingType(dtype), "\"host_softmax\" not implemented for '", dtype, "'");
   call.infer();
-  const at::Tensor input = call.tensor(0).contiguous();
+  const at::Tensor input = call.tensor("self").contiguous();
 }
 
 void log_softmax_backward(Call& call) {
   call.infer();
-  const at::Tensor gradient = call.tensor(0).contiguous();
-  const at::Tensor output = call.tensor(1).contiguous();
+  const at::Tensor gradient = call.tensor("grad_output").contiguous();
+  const at::Tensor output = call.tensor("output").contiguous();
 }
 
 void softmax_backward(Call& call) {
   call.infer();
-  const at::Tensor product = call.tensor(0) * call.tensor(1);
+  const at::Tensor product = call.tensor("grad_output") * call.tensor("output");
   const at::Tensor dense_product = product.contiguous();
 }
 

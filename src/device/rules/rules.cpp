@@ -2,9 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "device/kernels.h"
-#include "device/machine.h"
+#include <ranges>
+
 #include "device/operation.h"
+#include "device/session.h"
 
 namespace dryfit {
 namespace device {
@@ -22,6 +23,7 @@ RuleTable& rule_table() {
           add_reduction_rules,    add_sorting_rules,       add_spatial_rules,     add_transfer_rules}) {
       add(*built);
     }
+    built->count_all_as_checked();
     return built;
   }();
   return *table;
@@ -37,6 +39,15 @@ void RuleTable::add(std::initializer_list<std::string_view> names, const Rule& r
   for (const std::string_view name : names) {
     rules_[fmt::format("{}{}", name.find("::") == std::string_view::npos ? "aten::" : "", name)] = rule;
   }
+}
+
+void RuleTable::count_all_as_checked() {
+  for (auto& [name, rule] : rules_) rule.checked = true;
+}
+
+std::vector<std::string> RuleTable::names() const {
+  const auto keys = std::views::keys(rules_);
+  return {keys.begin(), keys.end()};
 }
 
 const Rule* RuleTable::find(const c10::OperatorName& name) const {
@@ -84,10 +95,15 @@ std::int64_t radix_sort_bytes(std::int64_t count, std::int64_t key_bytes, std::i
 
 }  // namespace device
 
+std::vector<std::string> rule_names() {
+  const device::DeviceLock lock;
+  return device::rule_table().names();
+}
+
 void register_rule(std::string_view operation, const Rule& rule) {
   const device::DeviceLock lock;
   device::rule_table().add({operation}, rule);
-  device::rules_changed();
+  if (device::Session::current() != nullptr) device::session().interception().look_rules_up_again();
 }
 
 }  // namespace dryfit

@@ -18,6 +18,8 @@ class RuleTable {
  public:
   /// Names are those of aten, unless they have a namespace.
   void add(std::initializer_list<std::string_view> names, const Rule& rule);
+  void count_all_as_checked();
+  [[nodiscard]] std::vector<std::string> names() const;
   [[nodiscard]] const Rule* find(const c10::OperatorName& name) const;
 
  private:

@@ -1,7 +1,7 @@
 // Sorting, selecting and sampling.
 
-#include "device/machine.h"
 #include "device/rules/rules.h"
+#include "device/session.h"
 #include "device/values.h"
 
 namespace dryfit::device {
@@ -54,8 +54,8 @@ void take_sort_buffers(Call& call, const at::Tensor& input, std::int64_t dim) {
 
 void sort(Call& call) {
   call.infer();
-  const at::Tensor input = call.tensor(0);
-  const std::int64_t dim = c10::maybe_wrap_dim(call.named("dim").toInt(), input.dim());
+  const at::Tensor input = call.tensor("self");
+  const std::int64_t dim = c10::maybe_wrap_dim(call.integer("dim"), input.dim());
   take_sort_buffers(call, input, dim);
   call.typical(1, [input, dim] { return rotated_by_row(input.sizes(), dim); });
   if (!has_usable_values(input))
@@ -64,7 +64,7 @@ void sort(Call& call) {
 
 // The median of a whole tensor is read from a sorted copy.
 void median_of_all(Call& call) {
-  const at::Tensor input = call.tensor(0);
+  const at::Tensor input = call.tensor("self");
   call.output({}, input.scalar_type());
   call.scratch(input.numel() * input.element_size());
   call.scratch(input.numel() * 8);
@@ -74,8 +74,8 @@ void median_of_all(Call& call) {
 // Few candidates are compared with every element. Against many, both are sorted.
 void is_in(Call& call) {
   call.infer();
-  const std::int64_t count = call.tensor(0).numel();
-  const std::int64_t candidates = call.tensor(1).numel();
+  const std::int64_t count = call.tensor("elements").numel();
+  const std::int64_t candidates = call.tensor("test_elements").numel();
   if (static_cast<double>(candidates) < 10 * std::pow(static_cast<double>(count), 0.145)) {
     call.scratch(count * candidates);
     call.scratch(count);
@@ -87,9 +87,9 @@ void is_in(Call& call) {
 // Choosing in turn spreads a mixture's tokens evenly over its experts, which keeps their total right.
 void top_k(Call& call) {
   call.infer();
-  const at::Tensor input = call.tensor(0);
+  const at::Tensor input = call.tensor("self");
   const at::Tensor values = call.result_tensor(0);
-  const std::int64_t dim = c10::maybe_wrap_dim(call.integer(2), input.dim());
+  const std::int64_t dim = c10::maybe_wrap_dim(call.integer("dim"), input.dim());
   const std::int64_t length = input.dim() == 0 ? 1 : input.size(dim);
   const at::Tensor dense = input.contiguous();
   const std::int64_t rows = input.numel() / std::max<std::int64_t>(length, 1);
@@ -99,7 +99,7 @@ void top_k(Call& call) {
     call.scratch(1024 * rows);
     call.scratch(512 * rows * ceil_div(length, kElementsPerBlock));
   }
-  if (call.flag(4) && call.integer(1) > kLongestSortedInPlace) {
+  if (call.flag("sorted") && call.integer("k") > kLongestSortedInPlace) {
     call.scratch(values.numel() * (values.element_size() + 8));
     take_sort_buffers(call, values, dim);
   }
@@ -109,32 +109,33 @@ void top_k(Call& call) {
 }
 
 void random_permutation(Call& call) {
-  const std::int64_t count = call.integer(0);
+  const std::int64_t count = call.integer("n");
   TORCH_CHECK(count >= 0, "n must be non-negative, got", count);
-  call.output({count}, call.named("out").toTensor().scalar_type());
+  call.output({count}, call.tensor("out").scalar_type());
   for (int buffer = 0; buffer < 3; ++buffer) call.scratch(8 * count);
   if (count > 0) call.scratch(radix_sort_bytes(count, 8, 8));
 }
 
 void multinomial(Call& call) {
-  const at::Tensor weights = call.tensor(0);
+  const at::Tensor weights = call.tensor("self");
   TORCH_CHECK(weights.dim() == 1 || weights.dim() == 2, "prob_dist must be 1 or 2 dim");
-  TORCH_CHECK(call.integer(1) > 0 && (call.flag(2) || call.integer(1) <= weights.size(-1)),
-              "cannot sample n_sample <= 0, or n_sample > prob_dist.size(-1) samples without replacement");
+  TORCH_CHECK(
+      call.integer("num_samples") > 0 && (call.flag("replacement") || call.integer("num_samples") <= weights.size(-1)),
+      "cannot sample n_sample <= 0, or n_sample > prob_dist.size(-1) samples without replacement");
   at::DimVector sizes(weights.sizes());
-  sizes.back() = call.integer(1);
+  sizes.back() = call.integer("num_samples");
   call.output(sizes, at::kLong);
   call.scratch(static_cast<std::int64_t>(weights.nbytes()));
   call.guess(std::floor(static_cast<double>(weights.size(-1)) / 2));
 }
 
 void histogram(Call& call) {
-  TORCH_CHECK(call.integer(1) > 0, "bins must be > 0");
-  call.output({call.integer(1)}, call.tensor(0).scalar_type());
+  TORCH_CHECK(call.integer("bins") > 0, "bins must be > 0");
+  call.output({call.integer("bins")}, call.tensor("self").scalar_type());
 }
 
 void search(Call& call, const c10::IValue& values) {
-  const c10::ScalarType dtype = call.named("out_int32").toBool() ? at::kInt : at::kLong;
+  const c10::ScalarType dtype = call.flag("out_int32") ? at::kInt : at::kLong;
   call.output(values.isTensor() ? values.toTensor().sizes() : c10::IntArrayRef(), dtype);
 }
 

@@ -1,18 +1,17 @@
 // Copies, and the other ways in which values cross between the host and the GPU.
 
 #include <ATen/MemoryOverlap.h>
+#include <ATen/ops/copy_native.h>
 #include <fmt/format.h>
 
 #include "device/host_tensors.h"
-#include "device/machine.h"
 #include "device/rules/rules.h"
+#include "device/session.h"
 #include "device/shapes.h"
 #include "device/values.h"
 
 namespace dryfit::device {
 namespace {
-
-void wait_for_stream() { machine().synchronize(Machine::current_stream()); }
 
 std::string shown(const c10::Scalar& value) {
   if (value.isBoolean()) return value.toBool() ? "True" : "False";
@@ -21,7 +20,7 @@ std::string shown(const c10::Scalar& value) {
 
 void copy_to_host(const at::Tensor& to, const at::Tensor& from) {
   const Contents contents = contents_of(from);
-  mark_host_tensor(to, contents);
+  set_host_contents(to, contents);
   const bool is_large = to.numel() >= kLargeHostBytes / to.element_size();
   if (from.numel() != 1) note_read(from, "stand-in values (mostly 1, or False)");
   if (is_large && contents >= Contents::unknown && to.is_floating_point()) return;  // Its pages stay untouched.
@@ -31,26 +30,48 @@ void copy_to_host(const at::Tensor& to, const at::Tensor& from) {
   if (from.numel() == 1) note_read(from, shown(values.item()));
 }
 
-// Only a plain memcpy crosses the bus, so the GPU's side is first made dense and alike.
+// Only a plain memcpy crosses the bus, so the GPU's tensor goes through a copy with the host's layout and dtype.
 void stage_transfer(Call& call, const at::Tensor& on_gpu, const at::Tensor& on_host) {
-  const bool non_blocking = call.flag(2);
+  const bool non_blocking = call.flag("non_blocking");
   const bool converts_on_gpu = non_blocking && on_gpu.scalar_type() != on_host.scalar_type();
-  const bool host_is_source = on_host.is_same(call.tensor(1));
+  const bool host_is_source = on_host.is_same(call.tensor("src"));
   bool same_layout = on_gpu.is_non_overlapping_and_dense();
   if (!on_gpu.is_contiguous() || (!host_is_source && on_host.is_non_overlapping_and_dense())) {
     same_layout =
         same_layout && (on_gpu.strides() == on_host.strides() || (on_gpu.is_contiguous() && on_host.is_contiguous()));
   }
   if (converts_on_gpu || !same_layout) {
-    call.scratch(call.tensor(0).numel() * (converts_on_gpu ? on_host : on_gpu).element_size());
+    call.scratch(call.tensor("self").numel() * (converts_on_gpu ? on_host : on_gpu).element_size());
   }
   call.work().kind = KernelKind::transfer;
-  if (!non_blocking) wait_for_stream();
+  if (!non_blocking) streams().synchronize();
+}
+
+// This is the one use of the driver, which the tensor's owner has already started. The bytes cross as they lie, so that
+// the real GPU takes no memory and runs no kernel.
+at::Tensor read_real_gpu(const at::Tensor& tensor) {
+  const auto span = static_cast<std::int64_t>(at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), 1));
+  at::Tensor host = at::empty({span}, at::TensorOptions(tensor.dtype()));
+  at::native::copy_(host, tensor.as_strided({span}, {1}));
+  return host.as_strided(tensor.sizes(), tensor.strides());
+}
+
+void copy_from_real_gpu(const at::Tensor& to, const at::Tensor& from) {
+  const PlainDispatch plain;
+  if (to.is_cpu()) {
+    to.copy_(read_real_gpu(from));
+  } else if (from.numel() > kMostIntegers ||
+             (from.is_floating_point() && from.dim() != 2 && from.numel() > kMostFloats)) {
+    forget_values(to, std::nullopt);
+  } else {
+    const at::Tensor values = read_real_gpu(from);
+    set_values(to, [&] { return values; }, Contents::known, to.sizes() == from.sizes() && is_known_mask(values));
+  }
 }
 
 void copy(Call& call) {
-  const at::Tensor to = call.tensor(0);
-  const at::Tensor from = call.tensor(1);
+  const at::Tensor to = call.tensor("self");
+  const at::Tensor from = call.tensor("src");
   TORCH_CHECK_NOT_IMPLEMENTED(!from.is_meta() || to.is_meta(), "Cannot copy out of meta tensor; no data!");
   if (from.sizes() != to.sizes()) {
     const at::DimVector broadcast = at::infer_size_dimvector(to.sizes(), from.sizes());
@@ -63,6 +84,10 @@ void copy(Call& call) {
   }
   at::assert_no_internal_overlap(to);
   call.keep_values();
+  if (from.is_cuda() && storage_of(from) == nullptr) {
+    copy_from_real_gpu(to, from);
+    return;
+  }
   if (to.is_cpu()) {
     stage_transfer(call, from, to);
     copy_to_host(to, from);
@@ -81,20 +106,20 @@ void copy(Call& call) {
 }
 
 void read_scalar(Call& call) {
-  const at::Tensor self = call.tensor(0);
+  const at::Tensor self = call.tensor("self");
   TORCH_CHECK(self.numel() > 0, "_local_scalar_dense: Empty tensor not supported");
   const c10::Scalar value = [&] {
     const PlainDispatch plain;
     return at::_local_scalar_dense(values_of(self));
   }();
   note_read(self, shown(value));
-  wait_for_stream();
+  streams().synchronize();
   call.result(value);
 }
 
 void equal(Call& call) {
-  const at::Tensor left = call.tensor(0);
-  const at::Tensor right = call.tensor(1);
+  const at::Tensor left = call.tensor("self");
+  const at::Tensor right = call.tensor("other");
   if (left.sizes() != right.sizes() || left.is_set_to(right)) {
     call.result(left.sizes() == right.sizes());
   } else {
@@ -104,17 +129,17 @@ void equal(Call& call) {
 }
 
 void check_assertion(Call& call) {
-  const at::Tensor condition = call.tensor(0);
+  const at::Tensor condition = call.tensor("self");
   if (contents_of(condition) != Contents::known) return;
   const PlainDispatch plain;
   TORCH_CHECK(values_of(condition).is_nonzero(), "CUDA error: device-side assert triggered. ",
-              call.size() > 1 ? call.argument(1).toStringView() : "");
+              call.size() > 1 ? call.argument("assert_msg").toStringView() : "");
 }
 
 // A decomposition's status is read on the host. With no data it cannot have failed.
 void check_linalg_status(Call& call) {
-  if (contents_of(call.tensor(0)) == Contents::known) decompose(call);
-  wait_for_stream();
+  if (contents_of(call.tensor("info")) == Contents::known) decompose(call);
+  streams().synchronize();
 }
 
 }  // namespace

@@ -15,6 +15,12 @@
 namespace dryfit {
 namespace {
 
+AllocatorSettings recorded_settings(const Recording& recording) {
+  AllocatorSettings settings = AllocatorSettings::parse(recording.allocator_settings);
+  settings.ties_by_address = recording.allocator_ties_by_address;
+  return settings;
+}
+
 DeviceMemory recorded_memory(const Recording& recording) {
   DeviceMemory memory{.total_bytes = recording.memory_limit_bytes.value_or(recording.gpu.memory_bytes),
                       .overcommit = true};
@@ -34,7 +40,7 @@ class SnapshotWriter {
   explicit SnapshotWriter(const Recording& recording)
       : recording_(recording),
         categories_(categorize(recording)),
-        allocator_(AllocatorSettings::parse(recording.allocator_settings), recorded_memory(recording)),
+        allocator_(recorded_settings(recording), recorded_memory(recording)),
         addresses_(recording.allocations.size()) {
     allocator_.observe_segments([this](const SegmentEvent& event) {
       constexpr std::array kActions = {"segment_alloc", "segment_free", "segment_map", "segment_unmap"};
@@ -79,7 +85,10 @@ class SnapshotWriter {
         if (live_.contains(addresses_[event.subject]))
           allocator_.record_stream(addresses_[event.subject], event.stream);
         return;
+      case EventKind::mark:
+        return allocator_.note_mark(event.value);
       case EventKind::synchronize:
+        if (event.value > 0) return allocator_.complete_until(event.stream, event.value);
         return event.stream == kNone ? allocator_.complete_all_streams() : allocator_.complete_stream(event.stream);
       default:
         return;

@@ -1,0 +1,62 @@
+#include "dryfit/kernel.h"
+
+#include <c10/util/overloaded.h>
+
+#include "bindings.h"
+#include "dryfit/frontend.h"
+#include "dryfit/rule.h"
+#include "python_frontend.h"
+
+// Its header, torch/csrc/jit/python/pybind_utils.h, takes longer to compile than all the bindings.
+namespace torch::jit {
+TORCH_PYTHON_API py::object toPyObject(c10::IValue ivalue);
+}
+
+namespace dryfit::python {
+namespace {
+
+using RuleResult = std::variant<std::monostate, at::Tensor, bool, std::int64_t, double, std::vector<at::Tensor>>;
+
+/// `apply` gets the arguments. It returns the results, or None for those of the fake kernel, and the Work.
+Rule python_rule(py::object apply) {
+  return {.run = [held = share(std::move(apply))](Call& call) {
+    const py::gil_scoped_acquire gil;
+    py::list arguments;
+    for (std::size_t index = 0; index < call.size(); ++index) {
+      arguments.append(torch::jit::toPyObject(call.argument(index)));
+    }
+    const auto [results, work] = (*held)(arguments).cast<std::pair<std::optional<std::vector<RuleResult>>, Work>>();
+    call.work() = work;
+    if (!results) call.infer();
+    for (const RuleResult& result : results.value_or(std::vector<RuleResult>())) {
+      std::visit(
+          c10::overloaded([&](std::monostate) { call.result({}); }, [&](const auto& value) { call.result(value); }),
+          result);
+    }
+  }};
+}
+
+}  // namespace
+
+void bind_kernel(py::module_& module) {
+  py::class_<Work>(module, "Work")
+      .def(py::init([](std::optional<std::string> kind, std::optional<c10::ScalarType> dtype,
+                       std::vector<std::int64_t> matrix, std::optional<double> flops,
+                       std::optional<double> bytes_moved) {
+             return work_of({std::move(kind), dtype, std::move(matrix), flops, bytes_moved});
+           }),
+           py::kw_only(), py::arg("kind") = py::none(), py::arg("dtype") = py::none(), py::arg("matrix") = py::tuple(),
+           py::arg("flops") = py::none(), py::arg("bytes_moved") = py::none())
+      .def_property_readonly("has_unknown_flops", [](const Work& work) { return work.flops == kUnknownFlops; });
+  module.def("record_kernel",
+             [](std::string name, Work work, std::vector<at::Tensor> reads, std::vector<at::Tensor> writes) {
+               record_kernel({std::move(name), std::move(work), std::move(reads), std::move(writes)});
+             });
+  module.def("register_rule", [](std::string_view operation, py::object apply) {
+    register_rule(operation, python_rule(std::move(apply)));
+  });
+  module.def("rule_names", rule_names);
+  module.def("forget_values", forget_values);
+}
+
+}  // namespace dryfit::python

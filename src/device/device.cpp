@@ -1,0 +1,197 @@
+#include "device/device.h"
+
+#include <c10/util/ScopeExit.h>
+#include <fmt/format.h>
+
+#include "compat/behaviour.h"
+#include "device/session.h"
+#include "dryfit/units.h"
+
+namespace dryfit::device {
+namespace {
+
+// As torch words sizes in its out-of-memory message, which scripts parse.
+std::string torch_size(std::int64_t bytes) {
+  const auto size = static_cast<double>(bytes);
+  if (bytes <= kKiB) return fmt::format("{} bytes", bytes);
+  if (bytes <= kMiB) return fmt::format("{:.2f} KiB", size / kKiB);
+  return bytes <= kGiB ? fmt::format("{:.2f} MiB", size / kMiB) : fmt::format("{:.2f} GiB", size / kGiB);
+}
+
+}  // namespace
+
+Device::Device(Recorder& recorder, const VirtualGpuOptions& options)
+    : recorder_(recorder), reads_environment_(!options.allocator) {
+  const std::optional<std::int64_t> limit = recorder.recording().memory_limit_bytes;
+  memory_ = {.total_bytes = limit.value_or(gpu().memory_bytes), .overcommit = options.overcommit};
+  if (limit) memory_.available_bytes = std::max<std::int64_t>(*limit - gpu().context_bytes, 0);
+  start_allocator(options.allocator.value_or(AllocatorSettings::environment_text()));
+}
+
+void Device::start_allocator(const std::string& settings) {
+  AllocatorSettings parsed = AllocatorSettings::parse(settings);
+  parsed.ties_by_address = recorder_.recording().allocator_ties_by_address = compat::kAllocatorTiesByAddress;
+  allocator_.emplace(parsed, memory_);
+  recorder_.recording().allocator_settings = settings;
+}
+
+void Device::initialize() {
+  if (is_initialized_) return;
+  if (reads_environment_) start_allocator(AllocatorSettings::environment_text());
+  is_initialized_ = true;
+  const std::string& settings = recorder_.recording().allocator_settings;
+  if (!settings.empty()) recorder_.assume_throughout(fmt::format("The allocator runs with {}.", settings));
+  if (allocator_->limit_bytes() != memory_.available_bytes) record_limit();
+}
+
+void Device::configure_allocator(std::string_view settings) {
+  initialize();
+  std::string& text = recorder_.recording().allocator_settings;
+  const AllocatorSettings updated = AllocatorSettings::parse(text).updated(settings);
+  allocator_->configure(updated);
+  text = updated.text();
+  if (!settings.empty()) recorder_.assume_throughout(fmt::format("The allocator runs with {}.", settings));
+}
+
+void Device::close() {
+  for (VirtualStorage* storage : storages_) {
+    storage->device = nullptr;
+    // Otherwise a real GPU's kernel could be handed the pointer.
+    if (const auto owner = storage->owner ? storage->owner->lock() : c10::intrusive_ptr<c10::StorageImpl>()) {
+      owner->release_data_and_set_meta_custom_data_ptr_error_msg_(
+          "This tensor belongs to a virtual GPU that has closed, and never had contents.");
+    }
+  }
+  storages_.clear();
+  workspaces_.clear();
+}
+
+void Device::set_memory_fraction(double fraction) {
+  initialize();
+  const std::optional<std::int64_t> before = allocator_->limit_bytes();
+  allocator_->set_memory_fraction(fraction);
+  if (allocator_->limit_bytes() != before) record_limit();
+}
+
+// The verdict is against what the process may use, which a memory fraction makes less than the card.
+void Device::record_limit() {
+  std::optional<std::int64_t> limit = allocator_->limit_bytes();
+  // What was reserved under an earlier limit did fit.
+  if (limit) limit = std::max(*limit, allocator_->stats().reserved_bytes.all.peak) + gpu().context_bytes;
+  recorder_.recording().memory_limit_bytes = limit;
+  recorder_.assume_throughout("A memory fraction, not the card, sets the limit.");
+}
+
+std::int64_t Device::free_bytes() const {
+  return std::max<std::int64_t>(total_bytes() - gpu().context_bytes - allocator_->stats().reserved_bytes.all.current,
+                                0);
+}
+
+void Device::acquire(VirtualStorage& storage) {
+  if (!Unrecorded::active()) place(storage);
+  storage.device = this;
+  storage.position = storages_.insert(storages_.end(), &storage);
+}
+
+void Device::place(VirtualStorage& storage) {
+  if (storage.bytes == 0) return;
+  initialize();
+  recorder_.site();  // Finding the line can run a garbage collector, so it comes before anything changes.
+  storage.stream = Streams::current();
+  const auto block = allocator_->allocate(storage.bytes, storage.stream);
+  if (!block) raise_out_of_memory(storage.bytes);
+  Recording& recording = recorder_.recording();
+  const std::int64_t reserved = allocator_->stats().reserved_bytes.all.current;
+  if (reserved > allocator_->limit_bytes().value_or(reserved)) note_out_of_memory(storage.bytes);
+  recording.allocator_retries = allocator_->stats().num_alloc_retries;
+  storage.address = block->address;
+  storage.allocation = static_cast<Index>(recording.allocations.size());
+  recording.allocations.push_back({storage.bytes, block->bytes, block->address, storage.tensor, recorder_.operation()});
+  recorder_.add(EventKind::allocate, storage.stream, storage.allocation, reserved);
+}
+
+void Device::release(VirtualStorage& storage) {
+  storages_.erase(storage.position);
+  if (storage.allocation == kNone) return;
+  allocator_->free(storage.address);
+  recorder_.add(EventKind::free, storage.stream, storage.allocation);
+}
+
+void Device::describe(VirtualStorage& storage, const at::TensorBase& tensor) {
+  storage.tensor = recorder_.intern_tensor(tensor.scalar_type(), tensor.sizes());
+  if (storage.allocation != kNone) recorder_.recording().allocations[storage.allocation].tensor = storage.tensor;
+}
+
+void Device::label(const VirtualStorage& storage, Category category, std::string_view name) {
+  if (storage.device != this || storage.allocation == kNone) return;
+  Allocation& allocation = recorder_.recording().allocations[storage.allocation];
+  // What set-up left over counts as inputs only until it turns out to be a library's buffer.
+  const bool was_left_over = allocation.category == Category::inputs && category == Category::workspace;
+  if (allocation.category != Category::temporaries && !was_left_over) return;
+  allocation.category = category;
+  if (!name.empty()) allocation.name = recorder_.intern_name(name);
+}
+
+void Device::place_unrecorded() {
+  recorder_.enter_operation(kNone);  // One site for all, found before the list is walked.
+  const auto leave = c10::make_scope_exit([&] { recorder_.leave_operation(); });
+  recorder_.site();
+  for (VirtualStorage* storage : storages_) {
+    if (storage->allocation == kNone) place(*storage);
+  }
+}
+
+void Device::label_the_rest(Category category) {
+  for (const VirtualStorage* storage : storages_) label(*storage, category);
+}
+
+void Device::empty_cache() {
+  allocator_->empty_cache();
+  recorder_.add(EventKind::empty_cache, 0, kNone, allocator_->stats().reserved_bytes.all.current);
+}
+
+void Device::note_out_of_memory(std::int64_t bytes) {
+  if (recorder_.recording().out_of_memory) return;
+  const Recorder::Site site = recorder_.site();
+  recorder_.recording().out_of_memory = {recorder_.recording().events.size(), bytes, recorder_.phase(), site.module,
+                                         site.source};
+}
+
+void Device::raise_out_of_memory(std::int64_t bytes) {
+  auto& failure = recorder_.recording().out_of_memory;
+  failure.reset();  // Code may catch the error and try less, so the last one is the one that matters.
+  note_out_of_memory(bytes);
+  if (failure) failure->raised = true;
+  note_made_up_value();  // What the code does about this failure may not be what it would do on its real card.
+  const std::int64_t allocated = allocator_->stats().allocated_bytes.all.current;
+  const std::int64_t reserved = allocator_->stats().reserved_bytes.all.current;
+  C10_THROW_ERROR(
+      OutOfMemoryError,
+      fmt::format("CUDA out of memory. Tried to allocate {}. GPU 0 (a virtual {}) has a total capacity of {} "
+                  "of which {} is free. Of the allocated memory {} is allocated by PyTorch, and {} is "
+                  "reserved by PyTorch but unallocated.",
+                  torch_size(allocator_->segment_bytes_for(bytes)), gpu().name, torch_size(total_bytes()),
+                  torch_size(free_bytes()), torch_size(allocated), torch_size(reserved - allocated)));
+}
+
+// A real GPU keeps a workspace for each thread, and runs backward on a thread of its own.
+void Device::use_workspace(std::string_view library, std::int64_t bytes) {
+  if (Unrecorded::active()) return;
+  c10::DataPtr& workspace = workspaces_[{std::string(library), in_backward(), Streams::current()}];
+  if (workspace) return;
+  workspace = virtual_allocator().allocate(bytes);
+  const VirtualStorage& storage = *storage_of(workspace);
+  label(storage, Category::workspace);
+  if (storage.allocation != kNone) {
+    recorder_.recording().allocations[storage.allocation].operation = recorder_.intern_name(library);
+  }
+}
+
+void Device::record_stream(const VirtualStorage& storage, Index stream) {
+  if (storage.device != this || storage.allocation == kNone || stream == storage.stream) return;
+  allocator_->record_stream(storage.address, stream);
+  recorder_.add(EventKind::record_stream, stream, storage.allocation);
+  recorder_.assume("Memory shared with another stream is free again only once the host has waited for that stream.");
+}
+
+}  // namespace dryfit::device

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <optional>
+#include <tuple>
+
+#include "device/storage.h"
+#include "device/streams.h"
+#include "dryfit/virtual_gpu.h"
+
+namespace dryfit::device {
+
+/// One card of a Session: its memory and its streams.
+class Device {
+ public:
+  /// The card and the limit are those of the recorder's Recording.
+  Device(Recorder& recorder, const VirtualGpuOptions& options);
+
+  /// Disowns the storages that are still alive, so that using one is an error and freeing one is harmless.
+  void close();
+
+  [[nodiscard]] const Gpu& gpu() const { return recorder_.recording().gpu; }
+  [[nodiscard]] std::int64_t total_bytes() const { return memory_.total_bytes; }
+  [[nodiscard]] std::int64_t free_bytes() const;
+  CachingAllocator& allocator() { return *allocator_; }
+  Streams& streams() { return streams_; }
+
+  /// CUDA starts, at the first allocation or question about the card. The allocator's settings are fixed from then on.
+  void initialize();
+  void configure_allocator(std::string_view settings);
+  void set_memory_fraction(double fraction);
+  void empty_cache();
+
+  void acquire(VirtualStorage& storage);
+  void release(VirtualStorage& storage);
+  /// Gives memory to the live storages that were made unrecorded, oldest first.
+  void place_unrecorded();
+  void record_stream(const VirtualStorage& storage, Index stream);
+
+  void describe(VirtualStorage& storage, const at::TensorBase& tensor);
+  void label(const VirtualStorage& storage, Category category, std::string_view name = {});
+  void label_the_rest(Category category);
+
+  /// Allocates a library's workspace for the current stream, unless this side of autograd already has it.
+  void use_workspace(std::string_view library, std::int64_t bytes);
+  void clear_workspaces() { workspaces_.clear(); }
+
+ private:
+  void start_allocator(const std::string& settings);
+  void record_limit();
+  void place(VirtualStorage& storage);
+  void note_out_of_memory(std::int64_t bytes);
+  [[noreturn]] void raise_out_of_memory(std::int64_t bytes);
+
+  Recorder& recorder_;
+  DeviceMemory memory_;
+  bool reads_environment_ = false;
+  bool is_initialized_ = false;
+  std::optional<CachingAllocator> allocator_;
+  Streams streams_{recorder_, allocator_};
+  std::list<VirtualStorage*> storages_;
+  std::map<std::tuple<std::string, bool, Index>, c10::DataPtr> workspaces_;
+};
+
+}  // namespace dryfit::device

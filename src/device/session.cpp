@@ -1,0 +1,98 @@
+#include "device/session.h"
+
+#include <c10/core/AutogradState.h>
+#include <fmt/format.h>
+
+#include <atomic>
+
+#include "dryfit/error.h"
+#include "dryfit/units.h"
+#include "dryfit/version.h"
+
+namespace dryfit::device {
+namespace {
+
+std::atomic<Session*> open_session = nullptr;
+
+Recorder start_recording(const VirtualGpuOptions& options) {
+  Recorder recorder(frontend());
+  Recording& recording = recorder.recording();
+  recording.dryfit_version = kVersion;
+  recording.torch_version = kTorchVersion;
+  recording.title = "Your code";
+  recording.gpu = find_gpu(options.gpu);
+  validate(options.job);
+  const Job& job = recording.job = options.job;
+  const std::int64_t context_bytes = recording.gpu.context_bytes;
+  if (job.world_size > 1) {
+    constexpr std::int64_t kNcclBytes = kGiB;
+    recording.gpu.context_bytes += kNcclBytes;
+    recording.settings.emplace_back("rank", fmt::format("{} of {}", job.rank, job.world_size));
+    recorder.assume_throughout(
+        fmt::format("All ranks are alike. NCCL's own buffers are an allowance of {}, added to the context.",
+                    format_bytes(kNcclBytes)));
+  }
+  if (job.world_size > job.gpus_per_node) {
+    recorder.assume_throughout(
+        fmt::format("Nodes have {} GPUs, each with {} Gb/s to other nodes.", job.gpus_per_node, job.network_gbps));
+  }
+  recording.memory_limit_bytes = options.memory.empty() ? recording.gpu.memory_bytes : parse_memory(options.memory);
+  recorder.assume_throughout(
+      fmt::format("The GPU runs nothing else, and its CUDA context takes {}, as published for this card.",
+                  format_bytes(context_bytes)));
+  return recorder;
+}
+
+// Backward must run on the caller's thread: autograd may have started without a thread for this device.
+void keep_backward_on_this_thread(Installation& installation) {
+  const bool threaded = c10::AutogradState::get_tls_state().get_multithreading_enabled();
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+  installation.on_removal([threaded] { c10::AutogradState::get_tls_state().set_multithreading_enabled(threaded); });
+}
+
+}  // namespace
+
+Session::Session(VirtualGpu& owner, const VirtualGpuOptions& options)
+    : owner_(owner), recorder_(start_recording(options)), device_(recorder_, options) {
+  Session* none = nullptr;
+  if (!open_session.compare_exchange_strong(none, this)) {
+    throw UsageError(
+        "A virtual GPU is already open, and its kernels are process-wide. Close it before opening another.");
+  }
+  Installation& installation = installation_.emplace();
+  installation.on_removal([this] {
+    const DeviceLock lock;
+    interception_.reset();
+    device_.close();
+    open_session = nullptr;
+  });
+  Streams::set_current(0);
+  install_device_guard(installation);
+  const bool real_gpu_has_started = install_cuda_hooks(installation);
+  interception_ = std::make_unique<Interception>();
+  install_attention_choice(installation, real_gpu_has_started);
+  install_recurrent_layers(installation);
+  install_ddp_timer(installation);
+  keep_backward_on_this_thread(installation);
+}
+
+Session* Session::current() { return open_session; }
+
+Session& session() {
+  Session* open = open_session;
+  TORCH_CHECK(open != nullptr, "The virtual GPU has closed. Use its tensors only while it is open.");
+  return *open;
+}
+
+// Events and generators outlive a Session, and still name their device.
+c10::Device cuda_device() {
+  const Session* open = open_session;
+  return {c10::kCUDA, static_cast<c10::DeviceIndex>(open == nullptr ? 0 : open->job().local_rank())};
+}
+
+c10::DeviceIndex cuda_device_count() {
+  const Session* open = open_session;
+  return static_cast<c10::DeviceIndex>(open == nullptr ? 1 : open->job().local_world_size());
+}
+
+}  // namespace dryfit::device

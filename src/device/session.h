@@ -1,0 +1,51 @@
+#pragma once
+
+#include <c10/util/ScopeExit.h>
+
+#include <optional>
+
+#include "device/device.h"
+#include "device/installation.h"
+#include "device/interception.h"
+#include "device/lock.h"
+
+namespace dryfit::device {
+
+/// All that belongs to one VirtualGpu: its Recording, its cards, and its hold on torch. Use it under a DeviceLock.
+class Session {
+ public:
+  /// Opens it. torch's kernels are process-wide, so this throws if another is open.
+  Session(VirtualGpu& owner, const VirtualGpuOptions& options);
+  /// Puts torch back as it was. The Recording and the counters stay.
+  void close() { installation_.reset(); }
+
+  /// The open one, or null.
+  static Session* current();
+
+  [[nodiscard]] VirtualGpu& owner() const { return owner_; }
+  [[nodiscard]] const Job& job() const { return recorder_.recording().job; }
+  Recorder& recorder() { return recorder_; }
+  Device& device() { return device_; }
+  Interception& interception() { return *interception_; }
+
+  bool has_chosen_attention = false;
+
+ private:
+  VirtualGpu& owner_;
+  Recorder recorder_;
+  Device device_;
+  std::unique_ptr<Interception> interception_;
+  std::optional<Installation> installation_;  // Last, so that it is undone while the others live.
+};
+
+/// The open one and its parts. They throw if there is none.
+Session& session();
+inline Recorder& recorder() { return session().recorder(); }
+inline Device& current_device() { return session().device(); }
+inline Streams& streams() { return current_device().streams(); }
+
+Frontend* frontend();
+/// Tells the frontend that the program has been handed something that a real run would not have computed.
+void note_made_up_value();
+
+}  // namespace dryfit::device

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "device/recorder.h"
+#include "dryfit/caching_allocator.h"
+
+namespace dryfit {
+class Clock;
+}
+
+namespace dryfit::device {
+
+/// A card's streams: what is queued on them, who waits for whom, and the predicted clock.
+class Streams {
+ public:
+  Streams(Recorder& recorder, std::optional<CachingAllocator>& allocator)
+      : recorder_(recorder), allocator_(allocator) {}
+
+  /// Each thread has its own.
+  static Index current();
+  static void set_current(Index stream);
+
+  Index take_from_pool();
+  /// The stream that NCCL keeps for a process group.
+  Index of_group(const std::string& group);
+
+  /// Queues a kernel. Every kernel, of whatever origin, is recorded here.
+  void run(Index signature, Index stream);
+  /// Records a CUDA event on `stream`, and returns its number.
+  std::int64_t mark(Index stream);
+  void wait(Index stream, std::int64_t mark);
+
+  /// The host waits for `stream`, or for every stream if that is kNone.
+  void synchronize(Index stream = current());
+  /// The host waits until `stream` has reached `mark`.
+  void synchronize_until(Index stream, std::int64_t mark);
+
+  /// When the GPU reaches a mark, by the time model. Throws if the card's data sheet lacks a rate.
+  double seconds_at(std::int64_t mark);
+
+ private:
+  Recorder& recorder_;
+  std::optional<CachingAllocator>& allocator_;
+  std::map<std::string, Index> of_groups_;
+  Index taken_from_pool_ = 0;
+  std::int64_t last_mark_ = 0;
+  std::map<Index, std::int64_t> last_mark_before_work_;  ///< By stream.
+  std::shared_ptr<Clock> clock_;                         ///< Started by the first question about time.
+  std::size_t events_timed_ = 0;
+};
+
+}  // namespace dryfit::device
