@@ -1,4 +1,4 @@
-#include "workload/gradient_scaler.h"
+#include "dryfit/internal/gradient_scaler.h"
 
 #include <ATen/ATen.h>
 

@@ -1,4 +1,4 @@
-#include "workload/optimizer.h"
+#include "dryfit/internal/optimizer.h"
 
 #include <ATen/ATen.h>
 

@@ -6,10 +6,10 @@
 #include <memory>
 #include <optional>
 
+#include "dryfit/internal/gradient_scaler.h"
+#include "dryfit/internal/optimizer.h"
 #include "dryfit/recording.h"
 #include "dryfit/workload.h"
-#include "workload/gradient_scaler.h"
-#include "workload/optimizer.h"
 
 namespace dryfit {
 
