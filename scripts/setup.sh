@@ -126,10 +126,13 @@ install_packages() {
   watch_torch
 }
 
+# One for each core, as far as the free memory allows.
+build_jobs() {
+  awk -v cores="$(nproc)" '/MemAvailable/ { n = int($2 / 2500000); print n < 1 ? 1 : n < cores ? n : cores }' /proc/meminfo
+}
+
 build_target() {
-  local jobs
-  jobs=$(awk -v cores="$(nproc)" '/MemAvailable/ { n = int($2 / 2500000); print n < 1 ? 1 : n < cores ? n : cores }' /proc/meminfo)
-  PATH=$venv/bin:$PATH cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}" --target "$1" ||
+  PATH=$venv/bin:$PATH cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(build_jobs)}" --target "$1" ||
     fail "the build failed; see above."
 }
 
