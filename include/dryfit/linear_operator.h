@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <complex>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -11,7 +12,7 @@
 
 namespace dryfit {
 
-/// What is known of a square operator beyond its kind. It chooses the solver.
+/// What is known of a square operator beyond its kind. It chooses the solver. Positive definite implies Hermitian.
 enum class Structure : std::uint8_t { general, positive_definite, lower_triangular, upper_triangular };
 
 struct SolveOptions {
@@ -26,11 +27,11 @@ void validate(const SolveOptions& options);
 
 using Tensors = std::vector<at::Tensor>;
 
-/// Solves A x = b, or the transposed system, for an operator that has been factorised.
+/// Solves A x = b, or the transposed system (not conjugated), for an operator that has been factorised.
 using Solver = std::function<at::Tensor(const at::Tensor& b, bool transposed)>;
 
-/// A real matrix, known by what it does to a vector. A subclass hands its tensors to this constructor and reads them
-/// from the `parameters` of each call, so that an analysis can put others in their place.
+/// A real or complex matrix, known by what it does to a vector. A subclass hands its tensors to this constructor and
+/// reads them from the `parameters` of each call, so that an analysis can put others in their place.
 class LinearOperator : public std::enable_shared_from_this<LinearOperator> {
  public:
   /// `like` gives the dtype and device of an operator that has no floating-point parameter.
@@ -39,7 +40,7 @@ class LinearOperator : public std::enable_shared_from_this<LinearOperator> {
   virtual ~LinearOperator() = default;
 
   [[nodiscard]] virtual at::Tensor apply(const Tensors& parameters, const at::Tensor& vector) const = 0;
-  /// By default, autograd derives it from `apply`.
+  /// It does not conjugate. By default, autograd derives it from `apply`.
   [[nodiscard]] virtual at::Tensor apply_transposed(const Tensors& parameters, const at::Tensor& vector) const;
   /// A direct solver, which need not be differentiable. By default there is none, and `inv` iterates.
   [[nodiscard]] virtual Solver factorize(const Tensors& parameters) const;
@@ -69,6 +70,11 @@ namespace operators {
 
 /// A structure that the values do not have is refused.
 Operator dense(const at::Tensor& matrix, Structure structure = Structure::general);
+/// From a matrix in any of torch's sparse layouts. Its parameters are the values and the indices of its COO form.
+Operator sparse(const at::Tensor& matrix, Structure structure = Structure::general);
+/// `indices` has the row and the column of each value, as in torch's COO layout. Repeated entries add up.
+Operator sparse(const at::Tensor& indices, const at::Tensor& values, std::int64_t rows, std::int64_t columns,
+                Structure structure = Structure::general);
 Operator diagonal(const at::Tensor& diagonal);
 /// `lower` and `upper` are one shorter than `diagonal`.
 Operator tridiagonal(const at::Tensor& diagonal, const at::Tensor& lower, const at::Tensor& upper);
@@ -84,9 +90,12 @@ Operator function(std::function<at::Tensor(const Tensors& parameters, const at::
 Operator sum(const Operator& left, const Operator& right);
 Operator product(const Operator& left, const Operator& right);
 Operator scale(const Operator& inner, double factor);
+Operator scale(const Operator& inner, std::complex<double> factor);
 /// `factor` has no dimensions, and becomes the first parameter.
 Operator scale(const Operator& inner, const at::Tensor& factor);
 Operator transpose(const Operator& inner);
+/// The conjugate transpose.
+Operator adjoint(const Operator& inner);
 
 /// The same operator on other tensors of the same shapes.
 Operator with_parameters(const Operator& inner, Tensors parameters);

@@ -37,12 +37,21 @@ class Parametrisation {
   virtual ~Parametrisation() = default;
   [[nodiscard]] virtual Tensors theta_base() const = 0;
   [[nodiscard]] virtual Operator reconstruct_operator(const Tensors& theta) const = 0;
+  /// How many of the last tensors of theta are not differentiated.
+  [[nodiscard]] virtual std::size_t fixed_count() const { return 0; }
 };
 
 /// The parametrisation whose theta is the operator's own parameters.
 std::shared_ptr<const Parametrisation> parametrise(const Operator& matrix);
 
-/// A figure for the sum of the output alone, and for that sum together with its gradient in theta.
+/// Makes an operator from an earlier one and theta. The earlier one may be a copy on the virtual GPU, and only theta
+/// is differentiated. `theta_base()` is `theta` followed by the operator's own parameters.
+std::shared_ptr<const Parametrisation> parametrise(
+    const Operator& matrix, Tensors theta,
+    std::function<Operator(const Operator& matrix, const Tensors& theta)> reconstruct);
+
+/// A figure for the sum of the output alone, and for that sum together with its gradient in theta. The gradient of a
+/// complex sum is that of its real part.
 template <typename Figure>
 struct WithGradient {
   Figure value;

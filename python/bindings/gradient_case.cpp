@@ -4,6 +4,7 @@
 #include "dryfit/case_comparison.h"
 #include "dryfit/separate.h"
 #include "fields.h"
+#include "protocols.h"
 
 namespace dryfit::python {
 namespace {
@@ -24,6 +25,12 @@ void bind_cases(py::module_& module) {
                 surgical_last);
   flags.def("__repr__", [](const GradientCase& self) { return to_string(self); })
       .def("__eq__", &GradientCase::operator==, py::is_operator());
+  add_mapping(flags, [](const py::object& self) {
+    py::dict keywords = self.attr("to_dict")();
+    // Functions written for memsave_torch take the other ten as keywords, but not this one.
+    if (self.cast<GradientCase>().grad_other) keywords.attr("pop")("grad_other");
+    return keywords;
+  });
   module.def("parse_case", py::overload_cast<std::string_view>(parse_case));
   module.def("parse_case_list", parse_case_list);
   module.def("classify_parameters", [](const std::vector<ModelPart>& parts) {

@@ -1,5 +1,7 @@
 #include "dryfit/linear_operator.h"
 
+#include <pybind11/complex.h>
+
 #include "bindings.h"
 #include "user_calls.h"
 
@@ -60,7 +62,7 @@ void bind_linear_operators(py::module_& module) {
   };
   const auto other = py::arg("other").none(false);
   py::class_<LinearOperator, PythonOperator, py::smart_holder>(
-      module, "LinearOperator", "A real matrix. A subclass defines apply(parameters, vector).")
+      module, "LinearOperator", "A real or complex matrix. A subclass defines apply(parameters, vector).")
       .def(py::init([like_of](std::int64_t rows, std::int64_t columns, Tensors parameters, Structure structure,
                               const std::optional<at::Tensor>& like) {
              return new PythonOperator(rows, columns, std::move(parameters), structure, like_of(like));
@@ -85,6 +87,7 @@ void bind_linear_operators(py::module_& module) {
                              [](const LinearOperator& matrix) { return matrix.options().dtype().toScalarType(); })
       .def_property_readonly("device", [](const LinearOperator& matrix) { return matrix.options().device(); })
       .def_property_readonly("T", operators::transpose)
+      .def_property_readonly("H", operators::adjoint)
       .def("__add__", operators::sum, other, py::is_operator())
       .def(
           "__sub__", [](const Operator& left, const Operator& right) { return left - right; }, other, py::is_operator())
@@ -92,9 +95,17 @@ void bind_linear_operators(py::module_& module) {
       .def("__matmul__", &LinearOperator::mv, py::is_operator(), WithoutGil())
       .def("__neg__", [](const Operator& matrix) { return -1.0 * matrix; })
       .def("__mul__", py::overload_cast<const Operator&, const at::Tensor&>(operators::scale), py::is_operator())
-      .def("__mul__", py::overload_cast<const Operator&, double>(operators::scale), py::is_operator());
+      .def("__mul__", py::overload_cast<const Operator&, double>(operators::scale), py::is_operator())
+      .def("__mul__", py::overload_cast<const Operator&, std::complex<double>>(operators::scale), py::is_operator());
   module.attr("LinearOperator").attr("__rmul__") = module.attr("LinearOperator").attr("__dict__")["__mul__"];
   module.def("dense", operators::dense, py::arg("matrix"), py::arg("structure") = Structure::general);
+  module.def("sparse", py::overload_cast<const at::Tensor&, Structure>(operators::sparse), py::arg("matrix"),
+             py::arg("structure") = Structure::general);
+  module.def(
+      "sparse",
+      py::overload_cast<const at::Tensor&, const at::Tensor&, std::int64_t, std::int64_t, Structure>(operators::sparse),
+      py::arg("indices"), py::arg("values"), py::arg("rows"), py::arg("columns"),
+      py::arg("structure") = Structure::general);
   module.def("diagonal", operators::diagonal, py::arg("diagonal"));
   module.def("tridiagonal", operators::tridiagonal, py::arg("diagonal"), py::arg("lower"), py::arg("upper"));
   module.def("block_diagonal", operators::block_diagonal, py::arg("blocks"));

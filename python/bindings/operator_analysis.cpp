@@ -1,7 +1,9 @@
 #include "dryfit/operator_analysis.h"
 
 #include "bindings.h"
+#include "dryfit/units.h"
 #include "fields.h"
+#include "protocols.h"
 #include "user_calls.h"
 
 namespace dryfit::python {
@@ -44,16 +46,16 @@ OperatorFactory operator_factory(py::object make) {
 void bind_operator_results(py::module_& module) {
   py::class_<OperatorMemory> memory(module, "OperatorMemory");
   DRYFIT_FIELDS(memory, def_readonly, argument, output, temp, peak, workspace, needed, fits, assumptions);
-  memory.def("__repr__", [](const py::object& self) {
-    return py::str("OperatorMemory(argument={0.argument}, output={0.output}, temp={0.temp}, peak={0.peak})")
-        .format(self);
+  add_mapping(memory, [](const OperatorMemory& self) {
+    const auto mebibytes = [](std::int64_t bytes) { return static_cast<double>(bytes) / static_cast<double>(kMiB); };
+    return py::dict(py::arg("peak") = mebibytes(self.peak), py::arg("argument") = mebibytes(self.argument),
+                    py::arg("output") = mebibytes(self.output), py::arg("temp") = mebibytes(self.temp));
   });
   py::class_<OperatorTiming> timing(module, "OperatorTiming");
   DRYFIT_FIELDS(timing, def_readonly, mean, std, min, count);
   timing.def("__iter__", [](const OperatorTiming& self) { return py::iter(py::make_tuple(self.mean, self.std)); })
-      .def("__repr__", [](const py::object& self) {
-        return py::str("OperatorTiming(mean={0.mean:.3g}, std={0.std:.3g}, count={0.count})").format(self);
-      });
+      .def("__float__", [](const OperatorTiming& self) { return self.mean; });
+  add_arithmetic(timing);
   py::class_<OperatorOptions> options(module, "OperatorOptions");
   options.def(py::init<>());
   DRYFIT_FIELDS(options, def_readwrite, sizes, method, dtype, solver, rtol, max_iterations, gpu, device, timing,
@@ -91,7 +93,13 @@ void bind_operator_analysis(py::module_& module) {
       .def(py::init([](Tensors theta, py::object reconstruct) -> std::unique_ptr<Parametrisation> {
         return std::make_unique<PythonParametrisation>(std::move(theta), std::move(reconstruct));
       }));
-  module.def("parametrise", parametrise);
+  module.def("parametrise", py::overload_cast<const Operator&>(parametrise));
+  module.def("parametrise", [](const Operator& matrix, Tensors theta, py::object reconstruct) {
+    return parametrise(matrix, std::move(theta),
+                       [held = share(std::move(reconstruct))](const Operator& earlier, const Tensors& given) {
+                         return in_python([&] { return call_beside<Operator>(given.at(0), *held, earlier, given); });
+                       });
+  });
   const auto both = [](const auto& figures) { return std::pair(figures.value, figures.value_and_grad); };
   py::class_<ParametrisedGrad>(module, "ParametrisedGrad")
       .def(

@@ -2,6 +2,7 @@
 #include "dryfit/report.h"
 #include "dryfit/units.h"
 #include "fields.h"
+#include "protocols.h"
 
 namespace dryfit::python {
 namespace {
@@ -54,6 +55,37 @@ void bind_reports(py::module_& module) {
   bind_comparison(module);
   add_exports_to<Estimate, Comparison, Study, Profile, OperatorReport, Fit, ReplayResult, CaseComparison, WhatIf>();
   add_exports<std::vector<Fit>>(module.attr("Fits"));
+  for (const char* name : {"CategoryBytes",
+                           "Moment",
+                           "Holder",
+                           "MemorySummary",
+                           "Layer",
+                           "ModelSummary",
+                           "FlopSummary",
+                           "TimeShare",
+                           "StepTime",
+                           "Recording",
+                           "Gpu",
+                           "Plan",
+                           "EstimatedCase",
+                           "MemoryChange",
+                           "SettingChange",
+                           "GradientCase",
+                           "Samples",
+                           "MeasuredMemory",
+                           "Saving",
+                           "WeightShare",
+                           "MeasuredCase",
+                           "Schedule",
+                           "ProfiledOperation",
+                           "PhaseSeconds",
+                           "TimedOutcome",
+                           "OperatorMemory",
+                           "OperatorTiming",
+                           "OperatorCost",
+                           "OperatorRow"}) {
+    add_record(module.attr(name));
+  }
   module.def("load", load, py::arg("path"), WithoutGil(),
              "Reads whatever was saved. A Recording comes back as its Estimate.");
   module.def("set_plotly_js", set_plotly_js);

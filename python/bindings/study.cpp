@@ -2,6 +2,7 @@
 
 #include "bindings.h"
 #include "fields.h"
+#include "protocols.h"
 
 namespace dryfit::python {
 
@@ -9,9 +10,11 @@ void bind_study(py::module_& module) {
   py::class_<Samples> samples(module, "Samples", "Repeated timings, in seconds. As a float, their median.");
   DRYFIT_FIELDS(samples, def_property_readonly, min, mean, median, deviation, outliers);
   samples.def_readonly("samples", &Samples::samples).def("__float__", &Samples::median);
-  py::class_<MeasuredMemory> memory(module, "MeasuredMemory", "Allocator bytes. As an int, the forward pass's peak.");
+  py::class_<MeasuredMemory> memory(module, "MeasuredMemory", "Allocator bytes. As a number, the forward pass's peak.");
   DRYFIT_FIELDS(memory, def_readonly, forward_peak_bytes, after_forward_bytes, peak_bytes, saved_for_backward_bytes);
   memory.def("__index__", [](const MeasuredMemory& self) { return self.forward_peak_bytes; });
+  add_arithmetic(samples);
+  add_arithmetic(memory);
   py::class_<Saving> saving(module, "Saving");
   DRYFIT_FIELDS(saving, def_readonly, factor, cost, speedup);
   py::class_<WeightShare> share(module, "WeightShare");

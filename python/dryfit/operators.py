@@ -1,4 +1,4 @@
-"""Linear operators. Combine them with +, -, @, a factor and .T; apply them with .mv and .inv."""
+"""Linear operators. Combine them with +, -, @, a factor, .T and .H; apply them with .mv and .inv."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +14,7 @@ from dryfit._C import (
     function,
     low_rank,
     positive_definite,
+    sparse,
     tridiagonal,
     with_parameters,
 )
@@ -28,6 +29,7 @@ __all__ = [
     "function",
     "low_rank",
     "positive_definite",
+    "sparse",
     "tridiagonal",
     "with_parameters",
 ]

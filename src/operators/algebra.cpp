@@ -79,10 +79,10 @@ class Composition final : public Pair {
 /// Without a fixed factor, its first parameter is the factor.
 class Scaled final : public LinearOperator {
  public:
-  Scaled(const Operator& inner, Tensors parameters, Structure structure, std::optional<double> fixed)
+  Scaled(const Operator& inner, Tensors parameters, Structure structure, std::optional<c10::Scalar> fixed)
       : LinearOperator(inner->rows(), inner->columns(), std::move(parameters), structure, inner->options()),
         inner_(inner),
-        fixed_(fixed) {}
+        fixed_(std::move(fixed)) {}
 
   [[nodiscard]] at::Tensor apply(const Tensors& all, const at::Tensor& vector) const override {
     return times_factor(all, inner_->apply(of_inner(all), vector));
@@ -105,7 +105,7 @@ class Scaled final : public LinearOperator {
   }
 
   Operator inner_;
-  std::optional<double> fixed_;
+  std::optional<c10::Scalar> fixed_;
 };
 
 /// Another operator with other parameters or structure, and perhaps transposed.
@@ -133,6 +133,33 @@ class Restated final : public LinearOperator {
   Operator inner_;
   bool flipped_;
 };
+
+class Conjugated final : public LinearOperator {
+ public:
+  explicit Conjugated(const Operator& inner)
+      : LinearOperator(inner->rows(), inner->columns(), inner->parameters(), inner->structure(), inner->options()),
+        inner_(inner) {}
+
+  [[nodiscard]] at::Tensor apply(const Tensors& all, const at::Tensor& vector) const override {
+    return inner_->apply(all, vector.conj()).conj().resolve_conj();
+  }
+  [[nodiscard]] at::Tensor apply_transposed(const Tensors& all, const at::Tensor& vector) const override {
+    return inner_->apply_transposed(all, vector.conj()).conj().resolve_conj();
+  }
+  [[nodiscard]] Solver factorize(const Tensors& all) const override {
+    const Solver inner = inner_->factorize(all);
+    if (!inner) return {};
+    return [inner](const at::Tensor& b, bool transposed) { return inner(b.conj(), transposed).conj(); };
+  }
+
+ private:
+  Operator inner_;
+};
+
+void check_complex(const LinearOperator& scaled) {
+  if (c10::isComplexType(scaled.options().dtype().toScalarType())) return;
+  throw UsageError(fmt::format("A complex factor needs a complex operator, but this is {}.", describe(scaled)));
+}
 
 void check_pair(const LinearOperator& left, const LinearOperator& right, bool shapes_fit, std::string_view verb) {
   if (shapes_fit && left.options().dtype() == right.options().dtype() &&
@@ -162,8 +189,14 @@ Operator scale(const Operator& inner, double factor) {
                                   factor);
 }
 
+Operator scale(const Operator& inner, std::complex<double> factor) {
+  check_complex(*inner);
+  return std::make_shared<Scaled>(inner, inner->parameters(), Structure::general, c10::complex<double>(factor));
+}
+
 Operator scale(const Operator& inner, const at::Tensor& factor) {
   check_dimensions(factor, 0, "An operator's factor");
+  if (factor.is_complex()) check_complex(*inner);
   return std::make_shared<Scaled>(inner, joined({factor.to(inner->options())}, inner->parameters()), Structure::general,
                                   std::nullopt);
 }
@@ -174,6 +207,8 @@ Operator transpose(const Operator& inner) {
   if (inner->structure() == Structure::upper_triangular) structure = Structure::lower_triangular;
   return std::make_shared<Restated>(inner, inner->parameters(), structure, inner->options(), /*flipped=*/true);
 }
+
+Operator adjoint(const Operator& inner) { return transpose(std::make_shared<Conjugated>(inner)); }
 
 Operator rebind(const Operator& inner, Tensors parameters, at::TensorOptions like) {
   const auto same_shape = [](const at::Tensor& given, const at::Tensor& own) {

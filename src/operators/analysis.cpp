@@ -31,15 +31,40 @@ class OwnParameters final : public Parametrisation {
   Operator matrix_;
 };
 
+class ChangedOperator final : public Parametrisation {
+ public:
+  using Reconstruct = std::function<Operator(const Operator&, const Tensors&)>;
+
+  ChangedOperator(const Operator& matrix, Tensors theta, Reconstruct reconstruct)
+      : own_(matrix), theta_(std::move(theta)), reconstruct_(std::move(reconstruct)) {
+    theta_.insert(theta_.end(), matrix->parameters().begin(), matrix->parameters().end());
+  }
+
+  [[nodiscard]] Tensors theta_base() const override { return theta_; }
+  [[nodiscard]] std::size_t fixed_count() const override { return own_.theta_base().size(); }
+  [[nodiscard]] Operator reconstruct_operator(const Tensors& all) const override {
+    const auto boundary = all.end() - static_cast<std::ptrdiff_t>(fixed_count());
+    return reconstruct_(own_.reconstruct_operator({boundary, all.end()}), {all.begin(), boundary});
+  }
+
+ private:
+  OwnParameters own_;
+  Tensors theta_;
+  Reconstruct reconstruct_;
+};
+
 /// Tensors of the same shapes on `device`. Integers are copied, since indices can decide shapes; twins stay twins.
 Tensors stand_ins(const Tensors& tensors, c10::Device device) {
   Tensors made;
   for (const at::Tensor& tensor : tensors) {
+    if (tensor.layout() != at::kStrided) {
+      throw UsageError("The virtual GPU holds no sparse tensor. Use operators.sparse, or give the values and indices.");
+    }
     const auto twin = std::ranges::find_if(tensors, [&](const at::Tensor& other) { return other.is_same(tensor); });
     if (twin - tensors.begin() < std::ssize(made)) {
       made.push_back(at::Tensor(made[twin - tensors.begin()]));
     } else {
-      const bool copied = !tensor.is_floating_point() && has_values(tensor);
+      const bool copied = !is_inexact(tensor) && has_values(tensor);
       made.push_back(copied ? tensor.to(device) : at::empty_like(tensor, tensor.options().device(device)));
     }
   }
@@ -122,7 +147,8 @@ Application differentiating(const Parametrisation& parametrisation, const Tensor
     Tensors wanted;
     for (const at::Tensor& tensor : theta) {
       leaves.push_back(tensor.detach());
-      if (tensor.is_floating_point()) wanted.push_back(leaves.back().requires_grad_());
+      const bool is_fixed = leaves.size() + parametrisation.fixed_count() > theta.size();
+      if (is_inexact(tensor) && !is_fixed) wanted.push_back(leaves.back().requires_grad_());
     }
     const at::Tensor given = vector.detach();
     if (wanted.empty()) wanted.push_back(given.requires_grad_());
@@ -131,7 +157,7 @@ Application differentiating(const Parametrisation& parametrisation, const Tensor
       throw UsageError(
           "The output does not depend on theta, so it has no gradient. Use the tensors that are passed in.");
     }
-    Tensors outputs = torch::autograd::grad({value}, wanted, {}, false, false, /*allow_unused=*/true);
+    Tensors outputs = torch::autograd::grad({at::real(value)}, wanted, {}, false, false, /*allow_unused=*/true);
     for (std::size_t index = 0; index < wanted.size(); ++index) {
       if (!outputs[index].defined()) outputs[index] = at::zeros_like(wanted[index]);
     }
@@ -159,6 +185,12 @@ at::Tensor Method::operator()(const Operator& matrix, const at::Tensor& vector) 
 
 std::shared_ptr<const Parametrisation> parametrise(const Operator& matrix) {
   return std::make_shared<operators::OwnParameters>(matrix);
+}
+
+std::shared_ptr<const Parametrisation> parametrise(
+    const Operator& matrix, Tensors theta,
+    std::function<Operator(const Operator& matrix, const Tensors& theta)> reconstruct) {
+  return std::make_shared<operators::ChangedOperator>(matrix, std::move(theta), std::move(reconstruct));
 }
 
 at::Tensor OperatorAnalysis::make_vector(const Operator& matrix) const {

@@ -9,8 +9,12 @@ namespace {
 
 constexpr std::int64_t kLargestBlock = 8;
 constexpr std::int64_t kRank = 8;
+constexpr std::int64_t kSparseEntries = 8;
 
-at::Tensor positive(std::int64_t size, at::TensorOptions like) { return at::rand({size}, like).add_(3); }
+at::Tensor positive(std::int64_t size, at::TensorOptions like) {
+  const c10::ScalarType dtype = like.dtype().toScalarType();
+  return at::rand({size}, like.dtype(c10::toRealValueType(dtype))).add_(3).to(dtype);
+}
 at::Tensor small(c10::IntArrayRef sizes, double bound, at::TensorOptions like) {
   return at::empty(sizes, like).uniform_(-bound, bound);
 }
@@ -25,7 +29,7 @@ Operator some_dense(std::int64_t size, at::TensorOptions like) { return dense(do
 
 Operator some_positive_definite(std::int64_t size, at::TensorOptions like) {
   const at::Tensor half = dominant({size, size}, like);
-  return dense(half + half.t(), Structure::positive_definite);
+  return dense(half + half.mH(), Structure::positive_definite);
 }
 
 Operator some_triangular(std::int64_t size, at::TensorOptions like) {
@@ -56,6 +60,13 @@ Operator some_function(std::int64_t size, at::TensorOptions like) {
   return function(stencil, size, size, {positive(size, like)}, Structure::positive_definite);
 }
 
+Operator some_sparse(std::int64_t size, at::TensorOptions like) {
+  const at::Tensor own = at::arange(size, like.dtype(at::kLong));
+  const at::Tensor others = at::randint(size, {(kSparseEntries - 1) * size}, own.options());
+  return sparse(at::stack({own.repeat(kSparseEntries), at::cat({own, others})}),
+                at::cat({positive(size, like), small(others.sizes(), 1.0 / kSparseEntries, like)}), size, size);
+}
+
 }  // namespace
 
 std::vector<BuiltinOperator> builtin_operators() {
@@ -78,6 +89,7 @@ std::vector<BuiltinOperator> builtin_operators() {
        [](std::int64_t size, Like like) { return scale(some_tridiagonal(size, like), at::full({}, 2, like)); }},
       {"transposed", "the transpose of a general matrix, whose own solver is LU",
        [](std::int64_t size, Like like) { return transpose(some_dense(size, like)); }},
+      {"sparse", "8 entries in each row, whose own solver is GMRES", some_sparse},
   };
 }
 

@@ -23,9 +23,10 @@ void assume_if_virtual(const at::Tensor& tensor, std::string_view text) {
   if (is_virtual(tensor)) VirtualGpu::current()->assume(text);
 }
 
+bool is_double(const at::Tensor& tensor) { return c10::toRealValueType(tensor.scalar_type()) == at::kDouble; }
+
 double epsilon_of(const at::Tensor& tensor) {
-  return tensor.scalar_type() == at::kDouble ? std::numeric_limits<double>::epsilon()
-                                             : std::numeric_limits<float>::epsilon();
+  return is_double(tensor) ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
 }
 
 std::string dtype_name(c10::ScalarType dtype) { return std::string(c10::getDtypeNames(dtype).first); }
@@ -42,11 +43,11 @@ std::string describe(const LinearOperator& matrix) {
 }
 
 void check_dimensions(const at::Tensor& tensor, std::int64_t dimensions, std::string_view what) {
-  if (tensor.defined() && tensor.dim() == dimensions && tensor.is_floating_point() && tensor.layout() == at::kStrided) {
+  if (tensor.defined() && tensor.dim() == dimensions && is_inexact(tensor) && tensor.layout() == at::kStrided) {
     return;
   }
-  throw UsageError(fmt::format("{} must be a dense, real floating-point tensor with {} dimension{}, but is {}.", what,
-                               dimensions, dimensions == 1 ? "" : "s", describe(tensor)));
+  throw UsageError(fmt::format("{} must be a dense floating-point or complex tensor with {} dimension{}, but is {}.",
+                               what, dimensions, dimensions == 1 ? "" : "s", describe(tensor)));
 }
 
 void check_vector(const LinearOperator& matrix, const at::Tensor& vector, std::int64_t length, std::string_view what) {

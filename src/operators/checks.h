@@ -10,7 +10,9 @@ namespace dryfit::operators {
 
 /// False on the virtual GPU and the meta device, where nothing can be checked and no solve can fail.
 bool has_values(const at::Tensor& tensor);
-/// The one element of `tensor`, where it has a value.
+/// Whether it is floating-point or complex, and so can have a gradient.
+inline bool is_inexact(const at::Tensor& tensor) { return tensor.is_floating_point() || tensor.is_complex(); }
+/// The one element of a real `tensor`, where it has a value.
 std::optional<double> read(const at::Tensor& tensor);
 /// The largest magnitude, or NaN if there is one.
 at::Tensor largest(const at::Tensor& tensor);
@@ -18,7 +20,9 @@ at::Tensor largest(const at::Tensor& tensor);
 /// Adds a note to the open virtual GPU's report, if `tensor` is on it.
 void assume_if_virtual(const at::Tensor& tensor, std::string_view text);
 
-/// The relative size of one rounding, in float32 or float64.
+/// Whether it is float64 or complex128.
+bool is_double(const at::Tensor& tensor);
+/// The relative size of one rounding, in single or double precision.
 double epsilon_of(const at::Tensor& tensor);
 
 std::string dtype_name(c10::ScalarType dtype);

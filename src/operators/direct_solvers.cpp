@@ -33,7 +33,10 @@ Solver lu_solver(const at::Tensor& matrix) {
   if (read(status.any()) == 1) fail_singular("a pivot is zero");
   check_smallest_pivot(factors);
   return [factors = factors, pivots = pivots](const at::Tensor& b, bool transposed) {
-    return at::linalg_lu_solve(factors, pivots, as_columns(b, factors), /*left=*/true, transposed).reshape(-1);
+    // LAPACK's transposed solve also conjugates, which this undoes.
+    const at::Tensor x =
+        at::linalg_lu_solve(factors, pivots, as_columns(transposed ? b.conj() : b, factors), /*left=*/true, transposed);
+    return (transposed ? x.conj() : x).reshape(-1);
   };
 }
 
@@ -42,11 +45,12 @@ Solver cholesky_solver(const at::Tensor& matrix) {
   if (read(status.any()) == 1) {
     throw Error("The operator is singular or not positive definite: its Cholesky factorisation fails. Solve it by LU.");
   }
-  check_pivots(lower.diagonal(0, -2, -1).square(), matrix.diagonal(0, -2, -1));
+  check_pivots(at::real(lower.diagonal(0, -2, -1)).square(), at::real(matrix.diagonal(0, -2, -1)));
   // cholesky_solve would copy the factor.
-  return [lower = lower](const at::Tensor& b, bool /*transposed*/) {
-    const at::Tensor half = at::linalg_solve_triangular(lower, as_columns(b, lower), /*upper=*/false);
-    return at::linalg_solve_triangular(lower.mT(), half, /*upper=*/true).reshape(-1);
+  return [lower = lower](const at::Tensor& b, bool transposed) {
+    const at::Tensor factor = transposed ? lower.conj() : lower;
+    const at::Tensor half = at::linalg_solve_triangular(factor, as_columns(b, lower), /*upper=*/false);
+    return at::linalg_solve_triangular(factor.mH(), half, /*upper=*/true).reshape(-1);
   };
 }
 

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <complex>
 #include <limits>
 
 #include "dryfit/error.h"
@@ -12,16 +13,20 @@
 namespace dryfit::operators {
 namespace {
 
-/// The number in `tensor`. One stands in where it has none, and keeps the recurrences going.
+using Complex = std::complex<double>;
+
+/// The real number in `tensor`. Where it has no value, 1 keeps the recurrences going.
 double number(const at::Tensor& tensor) { return read(tensor).value_or(1); }
-double length(const at::Tensor& vector) { return std::sqrt(number(vector.dot(vector))); }
+/// The real part of the inner product.
+double inner(const at::Tensor& left, const at::Tensor& right) { return number(at::real(left.conj().dot(right))); }
+double length(const at::Tensor& vector) { return std::sqrt(inner(vector, vector)); }
 
 /// Decides when to stop. Without values it allows `rehearsal` iterations, which take all the memory that any would.
 class Convergence {
  public:
   Convergence(std::string_view solver, const at::Tensor& b, const SolveOptions& options, std::int64_t rehearsal)
       : solver_(solver),
-        rtol_(options.rtol.value_or(b.scalar_type() == at::kDouble ? 1e-10 : 1e-5)),
+        rtol_(options.rtol.value_or(is_double(b) ? 1e-10 : 1e-5)),
         initial_(length(b)),
         limit_(has_values(b) ? options.max_iterations : rehearsal),
         rehearsing_(!has_values(b)) {}
@@ -90,26 +95,26 @@ class LeastSquares {
   explicit LeastSquares(double residual) : target_{residual} {}
 
   /// Adds a Hessenberg column with `below` under it. False if it adds nothing, as with a singular operator.
-  bool add(std::vector<double> column, double below) {
+  bool add(std::vector<Complex> column, double below) {
     for (std::size_t row = 0; row < rotations_.size(); ++row) {
       const auto [cosine, sine] = rotations_[row];
-      const double top = std::exchange(column[row], (cosine * column[row]) + (sine * column[row + 1]));
+      const Complex top = std::exchange(column[row], (std::conj(cosine) * column[row]) + (sine * column[row + 1]));
       column[row + 1] = (cosine * column[row + 1]) - (sine * top);
     }
-    const double norm = std::hypot(column.back(), below);
+    const double norm = std::hypot(std::abs(column.back()), below);
     if (!(norm > 0)) return false;
     const auto [cosine, sine] = rotations_.emplace_back(column.back() / norm, below / norm);
     column.back() = norm;
     columns_.push_back(std::move(column));
-    const double last = std::exchange(target_.back(), cosine * target_.back());
+    const Complex last = std::exchange(target_.back(), std::conj(cosine) * target_.back());
     target_.push_back(-sine * last);
     return true;
   }
 
   [[nodiscard]] double residual() const { return std::abs(target_.back()); }
 
-  [[nodiscard]] std::vector<double> solution() const {
-    std::vector<double> weights(target_.begin(), target_.end() - 1);
+  [[nodiscard]] std::vector<Complex> solution() const {
+    std::vector<Complex> weights(target_.begin(), target_.end() - 1);
     for (std::size_t column = weights.size(); column-- > 0;) {
       weights[column] /= columns_[column][column];
       for (std::size_t row = 0; row < column; ++row) weights[row] -= columns_[column][row] * weights[column];
@@ -118,21 +123,27 @@ class LeastSquares {
   }
 
  private:
-  std::vector<std::vector<double>> columns_;
-  std::vector<std::pair<double, double>> rotations_;
-  std::vector<double> target_;
+  std::vector<std::vector<Complex>> columns_;
+  std::vector<std::pair<Complex, double>> rotations_;
+  std::vector<Complex> target_;
 };
 
-std::vector<double> numbers(const at::Tensor& vector) {
-  if (!has_values(vector)) return std::vector<double>(vector.size(0), 1);
-  const at::Tensor host = vector.to(at::kCPU, at::kDouble).contiguous();
-  return {host.const_data_ptr<double>(), host.const_data_ptr<double>() + host.size(0)};
+std::vector<Complex> numbers(const at::Tensor& vector) {
+  if (!has_values(vector)) return std::vector<Complex>(vector.size(0), 1);
+  const at::Tensor host = vector.to(at::kCPU, at::kComplexDouble).resolve_conj().contiguous();
+  const auto* first = static_cast<const Complex*>(host.const_data_ptr());
+  return {first, first + host.size(0)};
+}
+
+at::Tensor vector_like(std::vector<Complex> numbers, const at::Tensor& like) {
+  const at::Tensor host = at::from_blob(numbers.data(), {std::ssize(numbers)}, at::kComplexDouble);
+  return (like.is_complex() ? host : at::real(host)).clone(at::MemoryFormat::Contiguous).to(like.options());
 }
 
 /// Takes the rows of `basis` out of `vector`, and returns how much of each it held. The second pass undoes rounding.
 at::Tensor orthogonalize(const at::Tensor& vector, const at::Tensor& basis) {
   const auto pass = [&] {
-    at::Tensor overlaps = basis.mv(vector);
+    at::Tensor overlaps = basis.mv(vector.conj()).conj();
     vector.addmv_(basis.t(), overlaps, 1, -1);
     return overlaps;
   };
@@ -145,14 +156,14 @@ at::Tensor orthogonalize(const at::Tensor& vector, const at::Tensor& basis) {
 at::Tensor conjugate_gradients(const Product& multiply, const at::Tensor& b, const SolveOptions& options) {
   const auto improve = [&](const at::Tensor& x, const at::Tensor& residual, Convergence& convergence) {
     const at::Tensor direction = residual.clone();
-    double squared = number(residual.dot(residual));
+    double squared = inner(residual, residual);
     while (convergence.continues(std::sqrt(squared))) {
       const at::Tensor image = multiply(direction);
-      const double curvature = number(direction.dot(image));
+      const double curvature = inner(direction, image);
       if (!(curvature > 0)) throw Error("CG broke down: the operator is singular or not positive definite. Use gmres.");
       x.add_(direction, squared / curvature);
       residual.sub_(image, squared / curvature);
-      const double previous = std::exchange(squared, number(residual.dot(residual)));
+      const double previous = std::exchange(squared, inner(residual, residual));
       direction.mul_(squared / previous).add_(residual);
     }
   };
@@ -172,8 +183,8 @@ at::Tensor gmres(const Product& multiply, const at::Tensor& b, const SolveOption
       norm = length(next);
       if (!problem.add(numbers(overlaps), norm)) break;
     }
-    const std::vector<double> weights = problem.solution();
-    x.addmv_(basis.narrow(0, 0, std::ssize(weights)).t(), at::tensor(weights, at::kDouble).to(b.options()));
+    const at::Tensor weights = vector_like(problem.solution(), b);
+    x.addmv_(basis.narrow(0, 0, weights.size(0)).t(), weights);
   };
   return refine("GMRES", multiply, b, options, /*rehearsal=*/most, improve);
 }

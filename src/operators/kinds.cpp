@@ -119,9 +119,11 @@ class FromFunction final : public LinearOperator {
 void check_structure(const at::Tensor& matrix, Structure structure) {
   if (structure == Structure::general || !has_values(matrix)) return;
   if (structure == Structure::positive_definite) {
-    const double tolerance = matrix.scalar_type() == at::kDouble ? 1e-10 : 1e-4;
-    if (!(read(largest(matrix - matrix.t())) > tolerance * *read(largest(matrix)))) return;
-    throw UsageError("The matrix is said to be positive definite, but is not symmetric. Leave its structure general.");
+    const double tolerance = is_double(matrix) ? 1e-10 : 1e-4;
+    if (!(read(largest(matrix - matrix.mH())) > tolerance * *read(largest(matrix)))) return;
+    throw UsageError(
+        fmt::format("The matrix is said to be positive definite, but is not {}. Leave its structure general.",
+                    matrix.is_complex() ? "Hermitian" : "symmetric"));
   }
   if (read((structure == Structure::lower_triangular ? matrix.triu(1) : matrix.tril(-1)).any()) == 1) {
     throw UsageError("The matrix is said to be triangular, but its other half is not zero. Use tril() or triu().");
@@ -131,6 +133,7 @@ void check_structure(const at::Tensor& matrix, Structure structure) {
 }  // namespace
 
 Operator dense(const at::Tensor& matrix, Structure structure) {
+  if (matrix.defined() && matrix.layout() != at::kStrided) return sparse(matrix, structure);
   check_dimensions(matrix, 2, "A dense operator's matrix");
   auto made = std::make_shared<Dense>(matrix.size(0), matrix.size(1), Tensors{matrix}, structure);
   check_structure(matrix.detach(), structure);

@@ -20,10 +20,8 @@ LinearOperator::LinearOperator(std::int64_t rows, std::int64_t columns, Tensors 
   }
   const at::Tensor* first = nullptr;
   for (const at::Tensor& parameter : parameters_) {
-    if (!parameter.defined() || parameter.is_complex()) {
-      throw UsageError(fmt::format("A parameter must be a real tensor, but is {}.", operators::describe(parameter)));
-    }
-    if (!parameter.is_floating_point()) continue;  // Such as the indices of a sparse matrix.
+    if (!parameter.defined()) throw UsageError("A parameter must be a tensor, but one is undefined.");
+    if (!operators::is_inexact(parameter)) continue;  // Such as the indices of a sparse matrix.
     if (first == nullptr) first = &parameter;
     if (parameter.dtype() != first->dtype() || parameter.device() != first->device()) {
       throw UsageError(fmt::format("An operator's tensors must share a dtype and a device, but got {} and {}.",
@@ -32,8 +30,9 @@ LinearOperator::LinearOperator(std::int64_t rows, std::int64_t columns, Tensors 
   }
   if (first != nullptr) like = first->options();
   options_ = at::TensorOptions(like.dtype()).device(like.device());
-  if (!c10::isFloatingType(like.dtype().toScalarType())) {
-    throw UsageError(fmt::format("An operator is real floating-point, but this is {}.", operators::describe(*this)));
+  if (const auto dtype = like.dtype().toScalarType(); !c10::isFloatingType(dtype) && !c10::isComplexType(dtype)) {
+    throw UsageError(
+        fmt::format("An operator is floating-point or complex, but this is {}.", operators::describe(*this)));
   }
 }
 
@@ -44,9 +43,10 @@ at::Tensor LinearOperator::apply_transposed(const Tensors& parameters, const at:
   const at::Tensor image = apply(parameters, probe);
   at::Tensor result;
   if (image.defined() && image.requires_grad()) {
-    result = torch::autograd::grad({image}, {probe}, {vector}, differentiable, differentiable, true)[0];
+    // Autograd multiplies by the conjugate transpose.
+    result = torch::autograd::grad({image}, {probe}, {vector.conj()}, differentiable, differentiable, true)[0];
   }
-  if (result.defined()) return result;
+  if (result.defined()) return result.conj();
   throw UsageError(
       "Autograd cannot transpose this operator, because its result is not made from the vector by torch operations. "
       "Override apply_transposed.");

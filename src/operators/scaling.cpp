@@ -22,11 +22,19 @@ namespace operators {
 namespace {
 
 c10::ScalarType parse_dtype(std::string_view name) {
-  const std::map<std::string, c10::ScalarType> dtypes = {
-      {"float32", at::kFloat}, {"float64", at::kDouble}, {"float16", at::kHalf}, {"bfloat16", at::kBFloat16},
-      {"fp32", at::kFloat},    {"fp64", at::kDouble},    {"fp16", at::kHalf},    {"bf16", at::kBFloat16}};
+  const std::map<std::string, c10::ScalarType> dtypes = {{"float32", at::kFloat},
+                                                         {"float64", at::kDouble},
+                                                         {"float16", at::kHalf},
+                                                         {"bfloat16", at::kBFloat16},
+                                                         {"fp32", at::kFloat},
+                                                         {"fp64", at::kDouble},
+                                                         {"fp16", at::kHalf},
+                                                         {"bf16", at::kBFloat16},
+                                                         {"complex64", at::kComplexFloat},
+                                                         {"complex128", at::kComplexDouble}};
   if (const auto found = dtypes.find(lower_case(name)); found != dtypes.end()) return found->second;
-  throw UsageError(fmt::format("Unknown dtype '{}'. Give float32, float64, float16 or bfloat16.", printable(name)));
+  throw UsageError(fmt::format("Unknown dtype '{}'. Give float32, float64, float16, bfloat16, complex64 or complex128.",
+                               printable(name)));
 }
 
 Method method_of(const OperatorOptions& options) {

@@ -89,7 +89,7 @@ struct SolveGradient : torch::autograd::Function<SolveGradient> {
     }
     context->get_saved_variables();  // Throws if a parameter has since been changed in place.
     const Solver& solver = static_cast<const Solved&>(*context->saved_data["solved"].toCapsule()).solver;
-    return {solver(gradients[0].contiguous(), /*transposed=*/true), {}, {}, {}};
+    return {solver(gradients[0].conj().resolve_conj().contiguous(), /*transposed=*/true).conj(), {}, {}, {}};
   }
 };
 
@@ -101,15 +101,16 @@ at::Tensor solve(const Operator& matrix, const at::Tensor& b, const SolveOptions
     throw UsageError(fmt::format("Only a square operator has an inverse, but this is {}.", describe(*matrix)));
   }
   check_vector(*matrix, b, matrix->rows(), "the right-hand side");
-  if (b.scalar_type() != at::kFloat && b.scalar_type() != at::kDouble) {
-    throw UsageError(fmt::format("inv needs float32 or float64, but the operator is {}.", describe(*matrix)));
+  if (c10::toRealValueType(b.scalar_type()) != at::kFloat && !is_double(b)) {
+    throw UsageError(fmt::format("inv needs float32 or float64, or their complex types, but the operator is {}.",
+                                 describe(*matrix)));
   }
   Solver solver;
   at::Tensor solution;
   {
     const at::NoGradGuard no_gradients;
     solver = choose_solver(matrix, options);
-    solution = solver(b, /*transposed=*/false).detach();
+    solution = solver(b, /*transposed=*/false).resolve_conj().detach();
   }
   if (!at::GradMode::is_enabled()) return solution;
   const at::Tensor residual = b - matrix->mv(solution);

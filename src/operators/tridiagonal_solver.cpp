@@ -1,10 +1,10 @@
 // ATen has no tridiagonal solver. This is Gaussian elimination with row exchanges, which needs no diagonal dominance.
 
 #include <ATen/ATen.h>
+#include <ATen/Dispatch.h>
 #include <fmt/format.h>
 
 #include <cmath>
-#include <limits>
 
 #include "operators/checks.h"
 #include "operators/solvers.h"
@@ -13,47 +13,47 @@ namespace dryfit::operators {
 namespace {
 
 /// The three entries of a row from the column being eliminated on, and its right-hand side.
-template <typename Real>
+template <typename Number>
 struct BandRow {
-  Real first;
-  Real second;
-  Real third;
-  Real b;
+  Number first;
+  Number second;
+  Number third;
+  Number b;
 };
 
-template <typename Real>
+template <typename Number>
 void eliminate(const Tensors& system, const at::Tensor& scratch, const at::Tensor& solution) {
-  const Real* diagonal = system[0].const_data_ptr<Real>();
-  const Real* lower = system[1].const_data_ptr<Real>();
-  const Real* upper = system[2].const_data_ptr<Real>();
-  const Real* b = system[3].const_data_ptr<Real>();
+  const Number* diagonal = system[0].const_data_ptr<Number>();
+  const Number* lower = system[1].const_data_ptr<Number>();
+  const Number* upper = system[2].const_data_ptr<Number>();
+  const Number* b = system[3].const_data_ptr<Number>();
   const std::int64_t size = solution.size(0);
-  Real* x = solution.mutable_data_ptr<Real>();
-  Real* seconds = scratch.mutable_data_ptr<Real>();
-  Real* thirds = seconds + size;
-  constexpr Real kRounding = static_cast<Real>(kPivotRoundings) * std::numeric_limits<Real>::epsilon();
+  Number* x = solution.mutable_data_ptr<Number>();
+  Number* seconds = scratch.mutable_data_ptr<Number>();
+  Number* thirds = seconds + size;
+  const double rounding = kPivotRoundings * epsilon_of(solution);
 
-  const auto upper_of = [&](std::int64_t row) { return row + 1 < size ? upper[row] : Real{0}; };
-  BandRow<Real> pivot{diagonal[0], upper_of(0), 0, b[0]};
-  Real subtracted = 0;
+  const auto upper_of = [&](std::int64_t row) { return row + 1 < size ? upper[row] : Number{0}; };
+  BandRow<Number> pivot{diagonal[0], upper_of(0), 0, b[0]};
+  Number subtracted = 0;
   for (std::int64_t row = 0; row < size; ++row) {
-    BandRow<Real> below{};
+    BandRow<Number> below{};
     if (row + 1 < size) below = {lower[row], diagonal[row + 1], upper_of(row + 1), b[row + 1]};
     if (std::abs(below.first) > std::abs(pivot.first)) {
       std::swap(pivot, below);
-    } else if (std::abs(pivot.first) <= kRounding * std::abs(subtracted)) {
+    } else if (std::abs(pivot.first) <= rounding * std::abs(subtracted)) {
       fail_singular(fmt::format("the pivot of row {} cancels to zero", row));
     }
-    const Real second = seconds[row] = pivot.second / pivot.first;
-    const Real third = thirds[row] = pivot.third / pivot.first;
-    const Real value = x[row] = pivot.b / pivot.first;
+    const Number second = seconds[row] = pivot.second / pivot.first;
+    const Number third = thirds[row] = pivot.third / pivot.first;
+    const Number value = x[row] = pivot.b / pivot.first;
     subtracted = below.first * second;
     pivot = {below.second - subtracted, below.third - (below.first * third), 0, below.b - (below.first * value)};
   }
-  Real next = 0;
-  Real after_next = 0;
+  Number next = 0;
+  Number after_next = 0;
   for (std::int64_t row = size - 1; row >= 0; --row) {
-    const Real value = x[row] - (thirds[row] * after_next) - (seconds[row] * next);
+    const Number value = x[row] - (thirds[row] * after_next) - (seconds[row] * next);
     after_next = next;
     x[row] = next = value;
   }
@@ -68,8 +68,9 @@ at::Tensor solve_bands(Tensors system) {
                     "A tridiagonal solve runs on the host, even for a GPU's tensors. Its two work vectors are counted "
                     "all the same.");
   if (!has_values(b)) return solution;
-  for (at::Tensor& part : system) part = part.cpu().resolve_neg().contiguous();
-  (b.scalar_type() == at::kDouble ? eliminate<double> : eliminate<float>)(system, scratch, solution);
+  for (at::Tensor& part : system) part = part.cpu().resolve_conj().resolve_neg().contiguous();
+  AT_DISPATCH_FLOATING_AND_COMPLEX_TYPES(b.scalar_type(), "inv",
+                                         [&] { eliminate<scalar_t>(system, scratch, solution); });
   return solution.to(b.device());
 }
 
