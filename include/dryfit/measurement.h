@@ -16,6 +16,11 @@ class CaseRunner;
 /// Waits for the device's queued work. The CPU has none.
 void maybe_synchronize(c10::Device device);
 
+/// memsave_torch's `skip_case_check`: whether the case leaves nothing to differentiate, or names `grad_norm_*` for a
+/// model without norms. A workload is built on the meta device.
+bool case_is_pointless(const std::vector<ModelPart>& parts, const std::vector<std::string>& words);
+bool case_is_pointless(const Workload& workload, const std::vector<std::string>& words);
+
 /// One model on a real device. A case is written as for `parse_case`; empty stands for the one in Options.
 class Measurement {
  public:

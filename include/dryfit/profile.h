@@ -2,12 +2,15 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace dryfit {
+
+struct RecordedCycle;
 
 /// Waits once, then repeats warm-up and recording. By default: . . w R R R w R R R
 struct Schedule {
@@ -57,7 +60,7 @@ struct PhaseSeconds {
 struct Profile {
   std::string name;
   std::string machine;
-  std::optional<Schedule> schedule;  ///< None where the whole run is one recorded step.
+  std::optional<Schedule> schedule;  ///< None where the whole run is one step, or a function chose the steps.
   bool on_gpu = false;               ///< GPU kernels ran, so times and memory are the GPU's.
   bool record_shapes = false;
   bool with_stack = false;
@@ -69,7 +72,8 @@ struct Profile {
   std::vector<ProfiledOperation> entries;  ///< As finely divided as was recorded.
   std::vector<std::string> traces;
   std::vector<std::string> assumptions;
-  std::string group_by = "name";  ///< What its reports use where they are given none.
+  std::string group_by = "name";                       ///< What its reports use where they are given none.
+  std::vector<std::shared_ptr<RecordedCycle>> cycles;  ///< For `export_chrome_trace`. They are not saved.
 
   /// Most self time first. `group_by` is "name", or what to tell apart as well: "phase", "shape", "module" or "stack".
   [[nodiscard]] std::vector<ProfiledOperation> operations(std::string_view group_by = "name") const;

@@ -65,7 +65,9 @@ struct WhatIf {
   std::optional<WeightShare> memory;        ///< Of the forward peak, with lean backward.
   std::optional<WeightShare> stock_memory;  ///< The same without it.
   std::optional<std::string> skipped;
-  std::vector<std::string> tied;  ///< The weights in question that were first registered by a layer of another kind.
+  std::vector<std::string> tied;    ///< The weights in question that were first registered by a layer of another kind.
+  std::string gradient_case;        ///< The one in Options, if any, which is measured too.
+  std::optional<double> case_cost;  ///< Its median seconds, or the bytes of its forward peak.
 };
 
 struct MeasuredCase {
@@ -121,8 +123,10 @@ Study measure(const std::vector<std::shared_ptr<const Workload>>& workloads, con
 Study measure(const std::vector<std::string>& models, const Options& options = {}, const MeasureOptions& how = {});
 
 /// The weight gradients' share of a step's time. With a `results_dir`, it is also appended to speedup.csv there.
+/// A case in `options` is timed too, and its seconds are appended to raw/time-WEIGHTS.txt, as memsave_torch does.
 WhatIf estimate_speedup(const Workload& workload, const Options& options = {}, const MeasureOptions& how = {});
-/// Their share of its memory, with and without lean backward. It is appended to memory_savings.csv.
+/// Their share of its memory, with and without lean backward. The files are memory_savings.csv and
+/// raw/memory-WEIGHTS.txt.
 WhatIf estimate_mem_savings(const Workload& workload, const Options& options = {}, const MeasureOptions& how = {});
 
 /// For a host language that handles Ctrl-C itself. `check` runs between steps, and throws Interrupted.

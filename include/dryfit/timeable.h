@@ -16,6 +16,12 @@ namespace dryfit {
 
 class Workload;
 
+/// What the profiler does in one step.
+struct ScheduledStep {
+  Schedule::Action action = Schedule::Action::record;
+  bool ends_cycle = false;
+};
+
 struct ProfilerArgs {
   std::optional<Schedule> schedule;              ///< Without one, the whole run is recorded.
   std::optional<std::filesystem::path> log_dir;  ///< Gets one gzipped trace for each cycle.
@@ -23,7 +29,16 @@ struct ProfilerArgs {
   bool profile_memory = true;
   bool with_stack = false;
   bool with_modules = false;
+  bool with_gpu = true;     ///< Whether to record kernels, if there is a GPU.
+  bool with_flops = false;  ///< Whether torch's own views get its own count. dryfit's needs only shapes.
+  /// Replaces `schedule`, as a torch.profiler.schedule does. The run may then end at any step.
+  std::function<ScheduledStep(std::int64_t step)> custom_schedule;
+  /// Called after each cycle, with a profile that holds only that cycle's events and the count of steps.
+  std::function<void(const Profile& cycle)> on_trace_ready;
 };
+
+/// Writes all cycles as one trace, and replaces the file if it exists. A profile that was loaded has none.
+void export_chrome_trace(const Profile& profile, const std::filesystem::path& path);
 
 /// What a running Timeable talks to. Use it on the thread that `run` was called on.
 class Profiler : public std::enable_shared_from_this<Profiler> {

@@ -34,6 +34,9 @@ void bind_measurement(py::module_& module) {
       WithoutGil());
   module.def("estimate_speedup", estimate_speedup, WithoutGil());
   module.def("estimate_mem_savings", estimate_mem_savings, WithoutGil());
+  using Words = std::vector<std::string>;
+  module.def("case_is_pointless", py::overload_cast<const std::vector<ModelPart>&, const Words&>(case_is_pointless));
+  module.def("case_is_pointless", py::overload_cast<const Workload&, const Words&>(case_is_pointless), WithoutGil());
   module.def("maybe_synchronize", maybe_synchronize, WithoutGil());
   py::class_<Measurement>(module, "Measurement")
       .def(py::init<std::shared_ptr<const Workload>, c10::Device, Options>())

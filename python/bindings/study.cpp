@@ -6,6 +6,8 @@
 
 namespace dryfit::python {
 
+struct WhatIfWithCase : WhatIf {};
+
 void bind_study(py::module_& module) {
   py::class_<Samples> samples(module, "Samples", "Repeated timings, in seconds. As a float, their median.");
   DRYFIT_FIELDS(samples, def_property_readonly, min, mean, median, deviation, outliers);
@@ -20,8 +22,13 @@ void bind_study(py::module_& module) {
   py::class_<WeightShare> share(module, "WeightShare");
   DRYFIT_FIELDS(share, def_readonly, all, with_input, without_weights, share, uncertainty, savings);
   py::class_<WhatIf> what_if(module, "WhatIf", "What the weight gradients cost, and what cheaper ones would buy.");
-  DRYFIT_FIELDS(what_if, def_readonly, model, weights, rounds, time, memory, stock_memory, skipped, tied);
+  DRYFIT_FIELDS(what_if, def_readonly, model, weights, rounds, time, memory, stock_memory, skipped, tied, case_cost);
+  what_if.def_readonly("case", &WhatIf::gradient_case);
   add_reports(what_if);
+  // Only this subclass is a number, so that comparing or formatting a what-if without a case cannot fail.
+  py::class_<WhatIfWithCase, WhatIf> with_case(module, "WhatIfWithCase", "As a number, the cost of its case.");
+  with_case.def(py::init<WhatIf>()).def("__float__", [](const WhatIfWithCase& self) { return self.case_cost.value(); });
+  add_arithmetic(with_case);
   py::class_<MeasuredCase> row(module, "MeasuredCase");
   DRYFIT_FIELDS(row, def_readonly, model, seconds, memory, trainable_parameters, unused, skipped, failed, resumed);
   row.def_readonly("case", &MeasuredCase::gradient_case);

@@ -1,5 +1,6 @@
 #include "bindings.h"
 #include "dryfit/error.h"
+#include "dryfit/internal/recorded_cycle.h"
 #include "dryfit/scope.h"
 #include "dryfit/timeable.h"
 #include "fields.h"
@@ -8,6 +9,8 @@ namespace dryfit::python {
 namespace {
 
 using LogDir = std::optional<std::filesystem::path>;
+
+py::object torch_forms(const char* name) { return py::module_::import("dryfit._torch_profiler").attr(name); }
 
 template <typename Base>
 class PythonTimeable final : public Base, public py::trampoline_self_life_support {
@@ -23,11 +26,9 @@ class PythonTimeable final : public Base, public py::trampoline_self_life_suppor
   [[nodiscard]] ProfilerArgs get_profiler_args(const LogDir& log_dir, bool record_shapes, bool profile_memory,
                                                bool with_stack) const override {
     return in_python([&] {
-      const py::function own = py::get_override<Base>(this, "get_profiler_args");
-      if (!own) return Base::get_profiler_args(log_dir, record_shapes, profile_memory, with_stack);
-      const py::object args = own(log_dir, record_shapes, profile_memory, with_stack);
-      if (py::isinstance<ProfilerArgs>(args)) return args.cast<ProfilerArgs>();
-      throw UsageError("get_profiler_args must return a ProfilerArgs, such as that of super(), changed.");
+      const py::object self = py::cast(static_cast<const Base*>(this), py::return_value_policy::reference);
+      return torch_forms("ask_for_args")(self, log_dir, record_shapes, profile_memory, with_stack)
+          .template cast<ProfilerArgs>();
     });
   }
 
@@ -60,7 +61,7 @@ void bind_profile(py::module_& module) {
   operation.def_property_readonly("flops_per_second", &ProfiledOperation::flops_per_second);
   py::class_<PhaseSeconds> phases(module, "PhaseSeconds");
   DRYFIT_FIELDS(phases, def_readonly, forward, backward, optimizer, other);
-  py::class_<Profile> profile(module, "Profile");
+  py::class_<Profile> profile(module, "Profile", py::dynamic_attr());
   DRYFIT_FIELDS(profile, def_readonly, name, machine, schedule, on_gpu, total_steps, recorded_steps, step_seconds,
                 peak_bytes, traces, assumptions);
   profile.def_property_readonly("operations", [](const Profile& self) { return self.operations(); })
@@ -68,6 +69,30 @@ void bind_profile(py::module_& module) {
       .def_property_readonly("phase_seconds", &Profile::phase_seconds)
       .def("to_text", py::overload_cast<const Profile&, std::string_view, std::int64_t>(to_text),
            py::arg("group_by") = "", py::arg("top") = 20)
+      .def_readonly("step_num", &Profile::total_steps)
+      .def(
+          "events", [](const py::object& self) { return torch_forms("events")(self); },
+          "The events of all cycles, as torch.profiler gives them.")
+      .def(
+          "key_averages",
+          [](const py::object& self, const py::args& args, const py::kwargs& kwargs) {
+            return self.attr("events")().attr("key_averages")(*args, **kwargs);
+          },
+          "As torch.profiler's, over all cycles.")
+      .def(
+          "export_chrome_trace",
+          [](const Profile& self, const std::filesystem::path& path, bool /*use_python_export*/) {
+            export_chrome_trace(self, path);
+          },
+          py::arg("path"), py::arg("use_python_export") = false, WithoutGil())
+      .def("_kineto_results",
+           [](const py::object& self) {
+             py::list results;
+             for (const auto& cycle : self.cast<const Profile&>().cycles) {
+               results.append(py::cast(cycle->result.get(), py::return_value_policy::reference));
+             }
+             return results;
+           })
       .def("save", &Profile::save, py::arg("path"), py::arg("force") = false)
       .def_static("load", &Profile::load, py::arg("path"));
   add_reports(profile);
@@ -110,7 +135,22 @@ void bind_timeables(py::module_& module) {
   bind_profile(module);
   py::class_<ProfilerArgs> args(module, "ProfilerArgs");
   args.def(py::init<>());
-  DRYFIT_FIELDS(args, def_readwrite, schedule, log_dir, record_shapes, profile_memory, with_stack, with_modules);
+  DRYFIT_FIELDS(args, def_readwrite, schedule, log_dir, record_shapes, profile_memory, with_stack, with_modules,
+                with_gpu, with_flops);
+  args.def("set_custom_schedule",
+           [](ProfilerArgs& self, py::object action_at) {
+             self.custom_schedule = [held = share(std::move(action_at))](std::int64_t step) {
+               const std::string action = in_python([&] { return (*held)(step).attr("name").cast<std::string>(); });
+               if (action.starts_with("RECORD"))
+                 return ScheduledStep{Schedule::Action::record, action == "RECORD_AND_SAVE"};
+               return ScheduledStep{action == "NONE" ? Schedule::Action::wait : Schedule::Action::warm_up};
+             };
+           })
+      .def("set_on_trace_ready", [](ProfilerArgs& self, py::object handle) {
+        self.on_trace_ready = [held = share(std::move(handle))](const Profile& cycle) {
+          in_python([&] { (*held)(Profile(cycle)); });
+        };
+      });
   py::class_<Profiler, py::smart_holder>(module, "Profiler")
       .def("step", &Profiler::step, "Ends a step.")
       .def("enter", &Profiler::enter, py::arg("phase"), "Names the phase until the next call or step.")
@@ -121,8 +161,22 @@ void bind_timeables(py::module_& module) {
   timeable.def(py::init_alias<double>(), py::arg("param_scale") = 1.0)
       .def("set_up", [](const Timeable& /*self*/) {})
       .def("tear_down", [](const Timeable& /*self*/) {})
-      .def("get_profiler_args", &Timeable::get_profiler_args, py::arg("log_dir") = py::none(),
-           py::arg("record_shapes") = true, py::arg("profile_memory") = true, py::arg("with_stack") = false)
+      .def(
+          "get_profiler_args",
+          [](const Timeable& self, const LogDir& log_dir, bool record_shapes, bool profile_memory, bool with_stack) {
+            // These calls are not virtual, so that an override can build on them.
+            const auto* training = dynamic_cast<const TrainingTimeable*>(&self);
+            return training != nullptr
+                       ? training->TrainingTimeable::get_profiler_args(log_dir, record_shapes, profile_memory,
+                                                                       with_stack)
+                       : self.Timeable::get_profiler_args(log_dir, record_shapes, profile_memory, with_stack);
+          },
+          py::arg("log_dir") = py::none(), py::arg("record_shapes") = true, py::arg("profile_memory") = true,
+          py::arg("with_stack") = false)
+      .def("_get_profiler_args",
+           [](const py::object& self, const py::args& args, const py::kwargs& kwargs) {
+             return torch_forms("usual_keywords")(self, *args, **kwargs);
+           })
       .def(
           "time",
           [](const py::object& self, const LogDir& log_dir, bool record_shapes, bool profile_memory, bool with_stack,

@@ -1,8 +1,8 @@
 """Measuring real steps."""
 
-import functools
+import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import nn
@@ -11,11 +11,12 @@ from dryfit import _C, _model
 from dryfit._api import ModelLike, make_options, make_workload
 from dryfit._cases import CaseLike, case_list, case_text
 from dryfit._errors import UsageError
+from dryfit._tensors import tensors_in
 
 _HOW = ("cases", "device", "repeats", "warmup", "what_if", "weights", "factors", "results_dir", "restart")
 
 
-def _split_options(keywords: dict[str, Any]) -> tuple[_C.Options, _C.MeasureOptions]:
+def split_options(keywords: dict[str, Any]) -> tuple[_C.Options, _C.MeasureOptions]:
     given = {name: value for name, value in keywords.items() if value is not None}
     if given.pop("optimizer", "none") != "none":
         raise UsageError("optimizer does not apply: a measurement is forward and backward on a real device.")
@@ -41,23 +42,9 @@ def measure(
     `models` is a model as for `estimate`, or a list of them. A module is never changed. The options are those of
     `dryfit measure`; `progress=print` shows how far it is, and `clock` replaces the monotonic clock.
     """
-    parsed, how = _split_options(options)
+    parsed, how = split_options(options)
     listed = models if isinstance(models, list) else [models]
     return _C.measure([make_workload(model, inputs, loss_fn) for model in listed], parsed, how)
-
-
-def estimate_speedup(
-    model: ModelLike, inputs: Any = None, loss_fn: Callable[..., Any] | None = None, **options: Any
-) -> _C.WhatIf:
-    """The weight gradients' share of a step's time, and the speed-up if they were cheaper."""
-    return _C.estimate_speedup(make_workload(model, inputs, loss_fn), *_split_options(options))
-
-
-def estimate_mem_savings(
-    model: ModelLike, inputs: Any = None, loss_fn: Callable[..., Any] | None = None, **options: Any
-) -> _C.WhatIf:
-    """The weight gradients' share of a step's memory, with lean backward and without."""
-    return _C.estimate_mem_savings(make_workload(model, inputs, loss_fn), *_split_options(options))
 
 
 def maybe_synchronize(device: str | torch.device) -> None:
@@ -82,6 +69,54 @@ class _Criterion(nn.Module):
         return _on_main_output(self.loss, output, *y)
 
 
+def _takes_one_argument(loss: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(getattr(loss, "forward", loss)).bind(None)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def program_of(model: nn.Module, loss: Callable[..., Any] | None, x: Any, y: Any, targets: Any) -> _model.Program:
+    """A detector is given its targets and returns its losses, so its loss function may do without `y`."""
+    args = (x,) if targets is None else (x, targets)
+    if loss is None:
+        return _model.Program(model, args)
+    has_y = y is not None and (targets is None or not _takes_one_argument(loss))
+    return _model.Program(model, args, targets=(y,) if has_y else (), loss_fn=_Criterion(loss))
+
+
+def check_factories(model_fn: Any, loss_fn: Any) -> None:
+    if isinstance(model_fn, nn.Module) or isinstance(loss_fn, nn.Module):
+        raise UsageError("model_fn and loss_fn are factories, such as `lambda: model` and nn.CrossEntropyLoss.")
+
+
+class SetUp(NamedTuple):
+    """What a measurement runs, on its device. `leafs` are differentiated, and `no_leafs` are not."""
+
+    model: nn.Module
+    loss_fn: Callable[..., Any]
+    x: Any
+    y: Any
+    targets: Any
+    leafs: list[torch.Tensor]
+    no_leafs: list[torch.Tensor]
+
+
+class _Builder:
+    """Builds the model for the library, and remembers it. It is apart from the Measurement so as to make no cycle."""
+
+    def __init__(self) -> None:
+        self.make: Callable[[], _model.Program] | None = None
+        self.built: _model.TorchModel | None = None
+
+    def __call__(self, options: _C.Options, device: torch.device) -> _model.TorchModel:
+        make, self.make, self.built = self.make, None, None
+        assert make is not None
+        self.built = _model.build(lambda _options: make(), options, device)
+        return self.built
+
+
 class Measurement:
     """One model on a real device.
 
@@ -91,6 +126,7 @@ class Measurement:
 
     _kind: ClassVar[type[_C.Measurement]] = _C.Measurement
     _core: Any
+    _builder: _Builder | None = None
 
     def __init__(
         self,
@@ -100,18 +136,14 @@ class Measurement:
         y: Any = None,
         device: str | torch.device = "cpu",
         targets: Any = None,
+        *,
+        dev: str | torch.device | None = None,
         **options: Any,
     ) -> None:
-        if isinstance(model_fn, nn.Module) or isinstance(loss_fn, nn.Module):
-            raise UsageError("model_fn and loss_fn are factories, such as `lambda: model` and nn.CrossEntropyLoss.")
-
-        def make(_options: _C.Options) -> _model.Program:
-            args = (x,) if targets is None else (x, targets)
-            if loss_fn is None:
-                return _model.Program(model_fn(), args)
-            return _model.Program(model_fn(), args, targets=() if y is None else (y,), loss_fn=_Criterion(loss_fn()))
-
-        self._open(_C.Workload("the model", functools.partial(_model.build, make)), device, options)
+        check_factories(model_fn, loss_fn)
+        self.model_fn, self.loss_fn, self.x, self.y, self.targets = model_fn, loss_fn, x, y, targets
+        self._builder = _Builder()
+        self._open(_C.Workload("the model", self._builder), device if dev is None else dev, options)
 
     @classmethod
     def of(cls, model: ModelLike, device: str | torch.device = "cpu", **options: Any) -> Self:
@@ -121,12 +153,43 @@ class Measurement:
         return measurement
 
     def _open(self, workload: _C.Workload, device: str | torch.device, options: dict[str, Any]) -> None:
-        parsed, self._how = _split_options(options)
-        self._core = self._kind(workload, torch.device(device), parsed)
+        parsed, self._how = split_options(options)
+        self.dev = torch.device(device)
+        self._core = self._kind(workload, self.dev, parsed)
 
-    def set_up(self, case: CaseLike = None, **flags: bool) -> None:
-        """Builds the model and its inputs afresh, applies the case and synchronises."""
-        self._core.set_up(case_text(case, flags))
+    def _offer(self, make_parts: Callable[[], Any]) -> None:
+        """Says what the library is to build next: a model, a loss, x, y and targets."""
+        if self._builder:
+            self._builder.make = lambda: program_of(*make_parts())
+
+    def _fresh_parts(self) -> tuple[Any, ...]:
+        return self.model_fn(), None if self.loss_fn is None else self.loss_fn(), self.x, self.y, self.targets
+
+    def _prepare(self, case: CaseLike, flags: dict[str, bool]) -> str:
+        """The case for the library to apply. What a subclass's `set_up` returns is measured as it is."""
+        if type(self).set_up is not Measurement.set_up and self._builder:
+            parts = self.set_up(**flags) if case is None else self.set_up(case, **flags)
+            if parts is not None:
+                self._offer(lambda: parts[:5])
+                return ""
+        self._offer(self._fresh_parts)
+        return case_text(case, flags)
+
+    def set_up(self, case: "CaseLike | bool" = None, synchronize: bool = True, **flags: bool) -> Any:
+        """Builds the model and its inputs afresh, applies the case, and returns a SetUp (None after `of`).
+
+        It always synchronises. `synchronize`, which may also come first, is there for memsave_torch's users.
+        """
+        self._offer(self._fresh_parts)
+        self._core.set_up(case_text(None if isinstance(case, bool) else case, flags))
+        if not self._builder or not (built := self._builder.built):
+            return None
+        (x, *targets), _, labels = built._arrange(built.inputs())
+        y = labels[0] if labels else self.y.to(self.dev) if isinstance(self.y, torch.Tensor) else self.y
+        tensors = [*tensors_in([x, y]), *(parameter for _, parameter in built.parameters())]
+        leafs, no_leafs = ([each for each in tensors if each.requires_grad == wanted] for wanted in (True, False))
+        loss = built._loss_fn.loss if isinstance(built._loss_fn, _Criterion) else built._loss_fn
+        return SetUp(built.module, loss, x, y, targets[0] if targets else None, leafs, no_leafs)
 
     @property
     def parameters(self) -> dict[str, torch.Tensor]:
@@ -147,7 +210,7 @@ class RuntimeMeasurement(Measurement):
 
     def forward_backward(self, case: CaseLike = None, **flags: bool) -> _C.Samples:
         """Sets up, warms up, and times forward, loss and backward."""
-        return self._core.forward_backward(case_text(case, flags), self._how)
+        return self._core.forward_backward(self._prepare(case, flags), self._how)
 
 
 class MemoryMeasurement(Measurement):
@@ -156,4 +219,4 @@ class MemoryMeasurement(Measurement):
 
     def after_forward(self, case: CaseLike = None, **flags: bool) -> _C.MeasuredMemory:
         """Sets up, warms up, and counts the forward pass's peak and what is live after it."""
-        return self._core.after_forward(case_text(case, flags))
+        return self._core.after_forward(self._prepare(case, flags))

@@ -59,17 +59,10 @@ from dryfit._cases import (
 )
 from dryfit._errors import Error, SkippedCase, UsageError
 from dryfit._fit import fit
-from dryfit._measure import (
-    Measurement,
-    MemoryMeasurement,
-    RuntimeMeasurement,
-    estimate_mem_savings,
-    estimate_speedup,
-    maybe_synchronize,
-    measure,
-)
+from dryfit._measure import Measurement, MemoryMeasurement, RuntimeMeasurement, maybe_synchronize, measure
 from dryfit._operator_analysis import (
     OperatorAnalysis,
+    OperatorThetaParametrised,
     Parametrisation,
     analyze_grad_memory,
     analyze_grad_timing,
@@ -83,6 +76,7 @@ from dryfit._pytrees import assert_pytree_allclose
 from dryfit._reports import assert_fits, compare
 from dryfit._rules import record_kernel, register_rule
 from dryfit._timeables import register_timeable, time_all_timeables, time_timeable
+from dryfit._what_if import estimate_mem_savings, estimate_speedup
 
 cmake_prefix_path: str = os.path.dirname(__file__)  # Of an installed wheel, for find_package(dryfit).
 __all__ = [
@@ -101,6 +95,7 @@ __all__ = [
     "OperatorAnalysis",
     "OperatorMemory",
     "OperatorReport",
+    "OperatorThetaParametrised",
     "OperatorTiming",
     "Parametrisation",
     "Phase",

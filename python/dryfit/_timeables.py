@@ -16,7 +16,7 @@ from dryfit._errors import UsageError
 from dryfit._models import function
 from dryfit._patches import Patches
 
-Maker = TypeVar("Maker", bound=Callable[..., _C.Timeable])
+Maker = TypeVar("Maker", bound=Callable[..., Any])
 
 _OPTION_NAMES = [name for name in vars(_C.ProfileOptions) if not name.startswith("_") and name != "step"]
 _marks = Patches()
@@ -40,8 +40,15 @@ def _factory(name: str, make: Callable[..., Any]) -> Callable[[float], _C.Timeab
     return build
 
 
+def _as_maker(given: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of the profiler is the `run` of a timeable. Anything else makes one."""
+    if not inspect.isfunction(given) or list(inspect.signature(given).parameters) != ["profiler"]:
+        return given
+    return type(given.__name__, (_C.Timeable,), {"run": staticmethod(given)})
+
+
 def register_timeable(name: str | None = None) -> Callable[[Maker], Maker]:
-    """A decorator that makes a Timeable class available to `dryfit profile`, by default under its own name."""
+    """A decorator that makes a Timeable class, or a function of `profiler`, available to `dryfit profile` by name."""
     if callable(name):
         return register_timeable()(name)
 
@@ -50,7 +57,7 @@ def register_timeable(name: str | None = None) -> Callable[[Maker], Maker]:
         if own not in _reloading:
             _C.register_timeable(own, lambda param_scale: _factory(own, _makers[own])(param_scale))
         _reloading.discard(own)
-        _makers[own] = make
+        _makers[own] = _as_maker(make)
         return make
 
     return register

@@ -31,10 +31,11 @@ class OperatorCommand final : public Command {
     parser.argument(
         "KIND", kind_,
         "dense, positive-definite, triangular, diagonal, tridiagonal, block-diagonal, low-rank, function, sum, "
-        "product, scaled, transposed or FILE.py:FUNCTION");
+        "product, scaled, transposed, sparse or FILE.py:FUNCTION");
     parser.arguments("--size", sizes_, "The number of unknowns; several give a scaling table");
     parser.option("--method", "NAME", options_.method, "mv or inv (default mv)");
-    parser.option("--dtype", "NAME", options_.dtype, "float32, float64, float16 or bfloat16 (default float32)");
+    parser.option("--dtype", "NAME", options_.dtype,
+                  "float32, float64, float16, bfloat16, complex64 or complex128 (default float32)");
     parser.option("--solver", "NAME", options_.solver, "auto, lu, cholesky, cg or gmres (default: by the structure)");
     parser.option(
         "--rtol", "X", [this](const std::string& text) { options_.rtol = parse_real("--rtol", text); },

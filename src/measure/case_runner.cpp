@@ -50,7 +50,7 @@ void CaseRunner::select(const std::string& gradient_case, bool lean) {
 std::vector<std::string> CaseRunner::warm_up(std::int64_t steps) {
   std::vector<NamedTensor> differentiated = step_->parameters();
   for (const at::Tensor& input : step_->inputs()) differentiated.push_back({"an input", input});
-  // Parted now, because a model may unfreeze its parameters as it runs.
+  // They are told apart now, because a model may unfreeze its parameters as it runs.
   const auto frozen = std::ranges::stable_partition(differentiated, &at::Tensor::requires_grad, &NamedTensor::tensor);
   step_->zero_grad();
   const MemoryCounter limit(device_, room_bytes());
@@ -76,6 +76,12 @@ double CaseRunner::time_step(const std::function<double()>& clock) {
   step_->backward(loss);
   maybe_synchronize(device_);
   return read_clock(clock) - start;
+}
+
+Samples CaseRunner::time_steps(const MeasureOptions& how) {
+  Samples seconds;
+  while (std::ssize(seconds.samples) < how.repeats) seconds.samples.push_back(time_step(how.clock));
+  return seconds;
 }
 
 MeasuredMemory CaseRunner::measure_memory() {

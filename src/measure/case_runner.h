@@ -12,7 +12,7 @@ namespace dryfit {
 /// The case that leaves the model's own requires_grad as it is.
 inline constexpr std::string_view kOwnCase = "own";
 
-/// One built model, run under one case after another. Interleaved cases so need the weights only once.
+/// One built model, run under one case after another. That way interleaved cases share one set of weights.
 class CaseRunner {
  public:
   CaseRunner(const Workload& workload, Options options, c10::Device device);
@@ -23,6 +23,7 @@ class CaseRunner {
   std::vector<std::string> warm_up(std::int64_t steps);
   /// Seconds for forward, loss and backward.
   double time_step(const std::function<double()>& clock);
+  Samples time_steps(const MeasureOptions& how);
   MeasuredMemory measure_memory();
   std::int64_t forward_peak_bytes();
 

@@ -2,8 +2,10 @@
 
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include "dryfit/internal/apply_case.h"
 #include "dryfit/internal/real_machine.h"
 #include "dryfit/internal/torch_errors.h"
+#include "dryfit/separate.h"
 #include "measure/case_runner.h"
 #include "measure/validation.h"
 
@@ -13,6 +15,17 @@ void maybe_synchronize(c10::Device device) {
   if (device.is_cpu()) return;
   const c10::impl::VirtualGuardImpl guard(device.type());
   guard.synchronizeDevice(device.has_index() ? device.index() : guard.getDevice().index());
+}
+
+bool case_is_pointless(const std::vector<ModelPart>& parts, const std::vector<std::string>& words) {
+  const bool names_norms =
+      std::ranges::any_of(words, [](const std::string& word) { return word.starts_with("grad_norm_"); });
+  return skip_case_check(parts, parse_case(words)) || (names_norms && std::ranges::none_of(parts, is_norm));
+}
+
+bool case_is_pointless(const Workload& workload, const std::vector<std::string>& words) {
+  return with_plain_errors(workload.name(),
+                           [&] { return case_is_pointless(workload.build({}, at::kMeta)->parts(), words); });
 }
 
 Measurement::Measurement(std::shared_ptr<const Workload> workload, c10::Device device, Options options)
@@ -44,12 +57,7 @@ CaseRunner& Measurement::warmed_up(std::string_view gradient_case, std::int64_t 
 
 Samples RuntimeMeasurement::forward_backward(std::string_view gradient_case, const MeasureOptions& how) {
   validate_measurement({}, how);
-  return with_plain_errors(name(), [&] {
-    CaseRunner& runner = warmed_up(gradient_case, how.warmup);
-    Samples seconds;
-    while (std::ssize(seconds.samples) < how.repeats) seconds.samples.push_back(runner.time_step(how.clock));
-    return seconds;
-  });
+  return with_plain_errors(name(), [&] { return warmed_up(gradient_case, how.warmup).time_steps(how); });
 }
 
 MeasuredMemory MemoryMeasurement::after_forward(std::string_view gradient_case) {

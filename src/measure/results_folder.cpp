@@ -91,6 +91,13 @@ void ResultsFolder::store(const Study& study) {
   }
 }
 
+void append_line(const std::filesystem::path& path, const std::string& line) {
+  make_results_folder(path.parent_path());
+  std::string text = std::filesystem::exists(path) ? read_text_file(path) : "";
+  if (!text.empty() && !text.ends_with('\n')) text += '\n';
+  write_file(path, text + line + '\n', true);
+}
+
 void append_csv(const std::filesystem::path& path, const std::string& table) {
   make_results_folder(path.parent_path());
   const std::string header(first_line(table));

@@ -27,5 +27,6 @@ class ResultsFolder {
 
 /// Adds the rows of `table` to a file with the same header, or starts that file.
 void append_csv(const std::filesystem::path& path, const std::string& table);
+void append_line(const std::filesystem::path& path, const std::string& line);
 
 }  // namespace dryfit

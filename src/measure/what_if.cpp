@@ -104,18 +104,24 @@ void add_memory_shares(WhatIf& what_if, CaseRunner& runner, const MeasureOptions
 }
 
 WhatIf answer_alone(const Workload& workload, const Options& options, MeasureOptions how, const char* file,
-                    const std::function<void(WhatIf&, CaseRunner&)>& add_shares) {
+                    const char* quantity, const std::function<void(WhatIf&, CaseRunner&)>& add_shares) {
   how.what_if = true;
   validate_measurement(options, how);
-  if (!options.gradient_case.empty() || !how.cases.empty()) throw UsageError("A what-if has its own cases. Give none.");
+  if (!how.cases.empty()) throw UsageError("A what-if has its own cases. To measure one more beside them, use case.");
   const KeepRandomState keep(at::kCPU);
   WhatIf what_if;
   with_plain_errors(workload.name(), [&] {
     CaseRunner runner(workload, options, find_real_device(how.device));
     what_if = pose_what_if(workload.name(), runner.model(), how);
+    what_if.gradient_case = options.gradient_case;
     add_shares(what_if, runner);
   });
-  if (!how.results_dir.empty()) append_csv(how.results_dir / file, to_csv(std::vector{what_if}));
+  if (how.results_dir.empty()) return what_if;
+  append_csv(how.results_dir / file, to_csv(std::vector{what_if}));
+  if (what_if.case_cost) {
+    append_line(how.results_dir / "raw" / fmt::format("{}-{}.txt", quantity, what_if.weights),
+                fmt::to_string(*what_if.case_cost));
+  }
   return what_if;
 }
 
@@ -129,14 +135,24 @@ WhatIf measure_what_if(CaseRunner& runner, const std::string& model, bool lean, 
 }
 
 WhatIf estimate_speedup(const Workload& workload, const Options& options, const MeasureOptions& how) {
-  return answer_alone(workload, options, how, "speedup.csv",
-                      [&](WhatIf& what_if, CaseRunner& runner) { add_time_share(what_if, runner, options.lean, how); });
+  return answer_alone(workload, options, how, "speedup.csv", "time", [&](WhatIf& what_if, CaseRunner& runner) {
+    if (!options.gradient_case.empty()) {
+      runner.select(options.gradient_case, options.lean);
+      runner.warm_up(how.warmup);
+      what_if.case_cost = runner.time_steps(how).median();
+    }
+    add_time_share(what_if, runner, options.lean, how);
+  });
 }
 
 WhatIf estimate_mem_savings(const Workload& workload, const Options& options, const MeasureOptions& how) {
-  return answer_alone(workload, options, how, "memory_savings.csv", [&](WhatIf& what_if, CaseRunner& runner) {
+  return answer_alone(workload, options, how, "memory_savings.csv", "memory", [&](WhatIf& what_if, CaseRunner& runner) {
     runner.select("all", options.lean);
     runner.warm_up(1);  // A library's workspace would otherwise be counted in the first case alone.
+    if (!options.gradient_case.empty()) {
+      runner.select(options.gradient_case, options.lean);
+      what_if.case_cost = static_cast<double>(runner.forward_peak_bytes());
+    }
     add_memory_shares(what_if, runner, how);
   });
 }

@@ -18,8 +18,8 @@ using Complex = std::complex<double>;
 /// The real number in `tensor`. Where it has no value, 1 keeps the recurrences going.
 double number(const at::Tensor& tensor) { return read(tensor).value_or(1); }
 /// The real part of the inner product.
-double inner(const at::Tensor& left, const at::Tensor& right) { return number(at::real(left.conj().dot(right))); }
-double length(const at::Tensor& vector) { return std::sqrt(inner(vector, vector)); }
+double real_dot(const at::Tensor& left, const at::Tensor& right) { return number(at::real(left.conj().dot(right))); }
+double length(const at::Tensor& vector) { return std::sqrt(real_dot(vector, vector)); }
 
 /// Decides when to stop. Without values it allows `rehearsal` iterations, which take all the memory that any would.
 class Convergence {
@@ -156,14 +156,14 @@ at::Tensor orthogonalize(const at::Tensor& vector, const at::Tensor& basis) {
 at::Tensor conjugate_gradients(const Product& multiply, const at::Tensor& b, const SolveOptions& options) {
   const auto improve = [&](const at::Tensor& x, const at::Tensor& residual, Convergence& convergence) {
     const at::Tensor direction = residual.clone();
-    double squared = inner(residual, residual);
+    double squared = real_dot(residual, residual);
     while (convergence.continues(std::sqrt(squared))) {
       const at::Tensor image = multiply(direction);
-      const double curvature = inner(direction, image);
+      const double curvature = real_dot(direction, image);
       if (!(curvature > 0)) throw Error("CG broke down: the operator is singular or not positive definite. Use gmres.");
       x.add_(direction, squared / curvature);
       residual.sub_(image, squared / curvature);
-      const double previous = std::exchange(squared, inner(residual, residual));
+      const double previous = std::exchange(squared, real_dot(residual, residual));
       direction.mul_(squared / previous).add_(residual);
     }
   };

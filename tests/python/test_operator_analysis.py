@@ -1,3 +1,4 @@
+import copy
 import json
 import statistics
 
@@ -14,6 +15,39 @@ def test_pytree_nbytes_counts_tensor_leaves():
     tree = {"a": [torch.ones(3), (torch.ones(2, 2).double(), None, 5)], 7: numpy.ones(4, "int8"), "c": "text"}
     assert dryfit.pytree_nbytes(tree) == 12 + 32 + 4
     assert dryfit.pytree_nbytes(ops.dense(torch.empty(200_000, 200_000, device="meta"))) == 160 * 10**9
+
+
+def test_pytree_nbytes_sees_into_modules_iterators_and_sparse_tensors():
+    model = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2))
+    weights, buffers = 4 * (6 + 2 + 2 + 2), 4 * (2 + 2) + 8
+    assert dryfit.pytree_nbytes(model.parameters()) == weights
+    assert dryfit.pytree_nbytes(model) == dryfit.pytree_nbytes(model.state_dict().values()) == weights + buffers
+    assert dryfit.pytree_nbytes({torch.zeros(1): torch.ones(1), torch.zeros(1): torch.ones(2)}) == 12
+    eye = torch.eye(100)
+    assert [dryfit.pytree_nbytes(each) for each in (eye.to_sparse(), eye.to_sparse_csr())] == [2000, 400 + 800 + 808]
+
+
+def test_what_is_not_understood_is_neither_equal_nor_nothing():
+    class Box:
+        def __repr__(self):
+            return "a box"
+
+    for ask in (lambda: dryfit.pytree_nbytes([Box()]), lambda: dryfit.assert_pytree_allclose(Box(), Box())):
+        with pytest.raises(dryfit.UsageError, match="Cannot look inside a Box"):
+            ask()
+    matrix, layer = torch.tensor([[1.0, 2], [3, 4]]), torch.nn.Linear(2, 2)
+    for one, other in [
+        (layer, torch.nn.Linear(2, 2)),
+        (torch.nn.ReLU(), torch.nn.Tanh()),
+        (ops.dense(matrix), ops.dense(matrix).T),
+        (matrix.to_sparse(), matrix.triu().to_sparse_csr()),
+        (matrix.triu().to_sparse(), matrix),
+        (None, "None"),
+    ]:
+        dryfit.assert_pytree_allclose(one, one)
+        with pytest.raises(AssertionError, match="The trees differ"):
+            dryfit.assert_pytree_allclose(one, other)
+    dryfit.assert_pytree_allclose([layer, matrix.to_sparse()], [copy.deepcopy(layer), matrix])
 
 
 @pytest.mark.parametrize(

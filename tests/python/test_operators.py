@@ -205,3 +205,66 @@ def test_a_gradient_that_would_be_wrong_is_refused():
     diagonal.detach().mul_(2)
     with pytest.raises(RuntimeError, match="inplace"):
         total.backward()
+
+
+def hermitian(matrix):
+    return shifted(matrix @ matrix.mH)
+
+
+COMPLEX_KINDS = {
+    **{kind: KINDS[kind] for kind in KINDS if "positive" not in kind and "symmetric" not in kind},
+    "hermitian": ([(N, N)], lambda a: ops.dense(hermitian(a), Structure.positive_definite), hermitian),
+    "by cg": ([(N, N)], lambda a: ops.positive_definite(ops.sparse(hermitian(a))), hermitian),
+    "turned": ([(N, N)], lambda a: 2j * ops.dense(a), lambda a: 2j * a),
+}
+
+
+@pytest.mark.parametrize("kind", COMPLEX_KINDS)
+def test_complex_operators_match_dense_algebra(kind):
+    torch.manual_seed(0)
+    shapes, operator_of, matrix_of = COMPLEX_KINDS[kind]
+    vector, weights, *theta = (torch.randn(shape, dtype=torch.cdouble, requires_grad=True) for shape in [N, N, *shapes])
+    for turn in (lambda a: a, lambda a: a.T, lambda a: a.H):
+        for solving in (False, True):
+            operator, matrix = turn(operator_of(*theta)), turn(matrix_of(*theta))
+            ours = operator.inv(vector, rtol=1e-12) if solving else operator.mv(vector)
+            dense = torch.linalg.solve(matrix, vector) if solving else matrix @ vector
+            got, wanted = ([out, *torch.autograd.grad((out @ weights).real, [vector, *theta])] for out in (ours, dense))
+            assert all((one - other).norm() <= 1e-9 * other.norm() for one, other in zip(got, wanted, strict=True))
+
+
+@pytest.mark.parametrize("kind", dryfit._C.operator_kinds())
+def test_a_complex_kind_takes_twice_the_bytes(kind):
+    real, complex_ = (
+        dryfit.analyze_operator(kind, 64, method="inv", dtype=dtype, samples=1) for dtype in ("float32", "complex64")
+    )
+    assert complex_.memory_bytes.output == 2 * real.memory_bytes.output == 8 * 64
+    assert complex_.gradient.seconds.count == 1
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr])
+def test_a_sparse_matrix_matches_its_dense_form(layout):
+    torch.manual_seed(0)
+    dense = shifted(torch.randn(N, N, dtype=torch.float64) * (torch.rand(N, N) < 0.2)).requires_grad_()
+    b = torch.randn(N, dtype=torch.float64)
+    operator = ops.sparse(
+        dense.detach().to_sparse(layout=layout, blocksize=(2, 2) if layout == torch.sparse_bsr else None)
+    )
+    torch.testing.assert_close(operator.T.as_matrix(), dense.T)
+    values, indices = operator.parameters
+    ops.with_parameters(operator, [values.requires_grad_(), indices]).inv(b).sum().backward()
+    torch.linalg.solve(dense, b).sum().backward()
+    torch.testing.assert_close(values.grad, dense.grad[tuple(indices)])
+
+
+def test_a_sparse_matrix_is_sized_by_its_entries():
+    memory = dryfit.analyze_memory(torch.eye(1000).to_sparse_csr(), "mv")
+    assert (memory.argument, memory.output) == (1000 * (4 + 16) + 4000, 4000) and "sparse" in memory.assumptions[0]
+    huge = ops.sparse(
+        torch.empty(2, 10**9, dtype=torch.int64, device="meta"), torch.empty(10**9, device="meta"), 10**8, 10**8
+    )
+    assert dryfit.analyze_grad_memory(huge, "inv").value_and_grad.output == 4 + 4 * 10**9
+    with pytest.raises(dryfit.UsageError, match="outside the 2x2 matrix"):
+        ops.sparse(torch.tensor([[0], [2]]), torch.ones(1), 2, 2)
+    with pytest.raises(dryfit.UsageError, match="complex factor"):
+        1j * huge

@@ -2,6 +2,8 @@
 
 #include <c10/util/accumulate.h>
 
+#include "dryfit/internal/flops.h"
+
 namespace dryfit::profiling {
 namespace {
 
@@ -11,14 +13,14 @@ double elements_of(Shape shape) { return static_cast<double>(c10::multiply_integ
 
 double product_flops(Shape left, Shape right) {
   if (left.empty() || right.empty()) return 0;
-  return 2 * elements_of(left) * static_cast<double>(right.size() > 1 ? right.back() : 1);
+  const std::int64_t rows = c10::multiply_integers(left.slice(0, left.size() - 1));
+  return flops::product(/*batch=*/1, rows, right.size() > 1 ? right.back() : 1, left.back());
 }
 
-// Every weight meets every position of every sample, on the side that is not being spread out.
+/// `positions` is the shape of the output or, for a transposed convolution, of the input.
 double convolution_flops(Shape positions, Shape weight) {
-  return positions.size() < 3
-             ? 0
-             : 2 * static_cast<double>(positions[0]) * elements_of(positions.slice(2)) * elements_of(weight);
+  if (positions.size() < 3) return 0;
+  return flops::shared_weights(positions[0] * c10::multiply_integers(positions.slice(2)), elements_of(weight));
 }
 
 double convolution_forward(const Event& event) {
@@ -47,13 +49,13 @@ double convolution_backward(const Event& event) {
          (static_cast<int>(wanted[0].toBool()) + static_cast<int>(wanted[1].toBool()));
 }
 
-// Backward has two gradients for each product. As in a prediction, scores that a kernel computes again do not count.
 double attention_flops(c10::ArrayRef<std::vector<std::int64_t>> shapes, bool backward) {
   const Shape query = shapes[backward ? 1 : 0];
   const Shape value = shapes[backward ? 3 : 2];
   if (query.size() < 2 || value.size() < 2) return 0;
-  const double scores = elements_of(query.slice(0, query.size() - 1)) * static_cast<double>(value[value.size() - 2]);
-  return (backward ? 4 : 2) * scores * static_cast<double>(query.back() + value.back());
+  const std::int64_t heads = c10::multiply_integers(query.slice(0, query.size() - 2));
+  return (backward ? 2 : 1) *
+         flops::attention(heads, query[query.size() - 2], value[value.size() - 2], query.back(), value.back());
 }
 
 }  // namespace
@@ -76,8 +78,8 @@ double flops_of(std::string_view name, const Event& event) {
     return attention_flops(shapes, name.ends_with("_backward"));
   }
   if (name.starts_with("mkldnn_rnn_layer") && shapes[0].size() == 3) {
-    return (name.ends_with("_backward") ? 4 : 2) * elements_of(Shape(shapes[0]).slice(0, 2)) *
-           (elements_of(shapes[1]) + elements_of(shapes[2]));
+    return (name.ends_with("_backward") ? 2 : 1) *
+           flops::shared_weights(shapes[0][0] * shapes[0][1], elements_of(shapes[1]) + elements_of(shapes[2]));
   }
   return 0;
 }

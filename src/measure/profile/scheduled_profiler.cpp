@@ -41,19 +41,22 @@ ScheduledProfiler::ScheduledProfiler(std::string name, ProfilerArgs args)
                .with_stack = args_.with_stack,
                .with_modules = args_.with_modules},
       activities_{torch::profiler::impl::ActivityType::CPU} {
+  if (args_.custom_schedule) args_.schedule = profile_.schedule = std::nullopt;
   if (args_.schedule) validate(*args_.schedule);
   if (args_.log_dir) prepare_log_dir(*args_.log_dir);
-  if (at::hasCUDA()) activities_.insert(torch::profiler::impl::ActivityType::CUDA);
+  if (args_.with_gpu && at::hasCUDA()) activities_.insert(torch::profiler::impl::ActivityType::CUDA);
   if (args_.profile_memory) memory_.emplace();
 }
 
-Schedule::Action ScheduledProfiler::action() const {
-  return args_.schedule ? args_.schedule->action(step_) : Schedule::Action::record;
+ScheduledStep ScheduledProfiler::plan() const {
+  if (args_.custom_schedule) return args_.custom_schedule(step_);
+  return args_.schedule ? ScheduledStep{args_.schedule->action(step_), args_.schedule->ends_cycle(step_)}
+                        : ScheduledStep();
 }
 
 torch::profiler::impl::ProfilerConfig ScheduledProfiler::config() const {
   return torch::profiler::impl::ProfilerConfig(torch::profiler::impl::ProfilerState::KINETO, args_.record_shapes,
-                                               args_.profile_memory, args_.with_stack);
+                                               args_.profile_memory, args_.with_stack, args_.with_flops);
 }
 
 void ScheduledProfiler::check_thread() const {
@@ -63,15 +66,17 @@ void ScheduledProfiler::check_thread() const {
 
 void ScheduledProfiler::start() {
   running_ = true;
+  now_ = plan();
   begin_step();
 }
 
 void ScheduledProfiler::step() {
   check_thread();
-  if (!running_ || !args_.schedule) return;
+  if (!running_ || (!args_.schedule && !args_.custom_schedule)) return;
   end_step();
-  if (args_.schedule->ends_cycle(step_)) end_cycle();
   ++step_;
+  const ScheduledStep ended = std::exchange(now_, plan());
+  if (state_ == State::recording && (ended.ends_cycle || now_.action != Schedule::Action::record)) end_cycle();
   begin_step();
 }
 
@@ -83,7 +88,7 @@ void ScheduledProfiler::enter(Phase phase) {
 }
 
 void ScheduledProfiler::begin_step() {
-  const Schedule::Action now = action();
+  const Schedule::Action now = now_.action;
   if (now == Schedule::Action::wait || now == Schedule::Action::done) return;
   if (state_ == State::off) {
     prepare_quietly(config(), activities_);
@@ -115,9 +120,11 @@ void ScheduledProfiler::end_cycle() {
   if (memory_) memory_->close_window();
   gpus_.close_window();
   state_ = State::off;
-  const std::unique_ptr<kineto::ProfilerResult> result = kineto::disableProfiler();
-  tally_.add(result->events());
-  if (args_.log_dir) profile_.traces.push_back(write_trace(*result, *args_.log_dir, profile_.name));
+  const auto cycle = std::make_shared<RecordedCycle>(RecordedCycle{kineto::disableProfiler()});
+  profile_.cycles.push_back(cycle);
+  tally_.add(read_events(cycle->result->events()));
+  if (args_.log_dir) profile_.traces.push_back(write_trace(*cycle, *args_.log_dir, profile_.name));
+  if (args_.on_trace_ready) args_.on_trace_ready({.name = profile_.name, .total_steps = step_, .cycles = {cycle}});
 }
 
 void ScheduledProfiler::add_device_figures() {
@@ -131,15 +138,23 @@ void ScheduledProfiler::add_device_figures() {
   for (ProfiledOperation& entry : profile_.entries) entry.flops = 0;  // Their rates would be over the launches.
   profile_.assumptions.emplace_back(
       "The GPU was used, but none of its kernels was recorded. The times of operations and phases are only those of "
-      "launching them, and FLOPs are left out. Check that torch can load CUPTI, and that no other profiler holds it.");
+      "launching them, and FLOPs are left out. Check that kernels were asked for, that torch can load CUPTI, and that "
+      "no other profiler holds it.");
 }
 
 Profile ScheduledProfiler::finish() {
   if (!args_.schedule) {
-    end_step();
-    end_cycle();
-    ++step_;
-  } else if (action() != Schedule::Action::done) {
+    // What follows a loop's last call of step() is no step of its own.
+    if (step_ == 0) end_step();
+    phase_mark_.reset();
+    step_mark_.reset();
+    step_ = std::max<std::int64_t>(step_, 1);
+    if (state_ == State::recording) end_cycle();
+    if (profile_.recorded_steps.empty()) {
+      throw Error(
+          fmt::format("{} ended after {} steps, before its schedule recorded one.", printable(profile_.name), step_));
+    }
+  } else if (now_.action != Schedule::Action::done) {
     throw Error(fmt::format(
         "{} ended after {} of the {} steps of its schedule. Loop over num_steps, and call profiler.step() after each.",
         printable(profile_.name), step_, args_.schedule->total_steps()));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/record_function.h>
+#include <torch/csrc/autograd/profiler_kineto.h>
 
 #include <optional>
 #include <thread>
@@ -30,7 +31,7 @@ class ScheduledProfiler final : public Profiler {
  private:
   enum class State : std::uint8_t { off, prepared, recording };
 
-  [[nodiscard]] Schedule::Action action() const;
+  [[nodiscard]] ScheduledStep plan() const;
   [[nodiscard]] torch::profiler::impl::ProfilerConfig config() const;
   void check_thread() const;
   void begin_step();
@@ -45,6 +46,7 @@ class ScheduledProfiler final : public Profiler {
   GpuWatch gpus_{args_.profile_memory};
   std::set<torch::profiler::impl::ActivityType> activities_;
   std::thread::id thread_ = std::this_thread::get_id();
+  ScheduledStep now_;
   State state_ = State::off;
   bool running_ = false;
   std::int64_t step_ = 0;

@@ -1,11 +1,10 @@
 #include "measure/profile/tally.h"
 
+#include <algorithm>
 #include <deque>
 #include <unordered_map>
 
 #include "dryfit/scope.h"
-#include "dryfit/timeable.h"
-#include "dryfit/units.h"
 
 namespace dryfit::profiling {
 namespace {
@@ -18,7 +17,7 @@ struct Node {
   Node* parent = nullptr;
   std::uint64_t end = 0;
   std::int64_t children = 0;
-  std::int64_t heirs = 0;  ///< The children that carry its work on.
+  std::int64_t heirs = 0;  ///< The children that continue its work, and so share its FLOPs.
   std::int64_t gpu_allocated_bytes = 0;
   std::int64_t gpu_freed_bytes = 0;
   double flops = 0;      ///< Its own, or its share of its parent's.
@@ -53,9 +52,6 @@ bool is_heir(const Node& node) {
   return node.parent != nullptr && (both_name("conv") || both_name("attention"));
 }
 
-// These are Kineto's CPU_OP and USER_ANNOTATION. Its header is not on the include path of every build.
-bool is_host_operation(const Event& event) { return event.activityType() <= 1; }
-
 bool is_bookkeeping(std::string_view name) {
   return name.starts_with(kStepMark) || name.starts_with("profiler::_record_function_") || name == "aten::is_leaf" ||
          name == "aten::output_nr" || name == "aten::_version";
@@ -69,30 +65,27 @@ bool is_users_function(std::string_view name) {
          !name.starts_with("<frozen") && !name.starts_with("contextlib.py");
 }
 
-std::string shapes_text(const Event& event) {
-  std::string text;
-  for (const std::vector<std::int64_t>& shape : event.shapes()) {
-    if (!shape.empty()) text += (text.empty() ? "" : ", ") + format_shape(shape);
-  }
-  return text;
+double seconds_of(const TraceEvent& event) {
+  return static_cast<double>(event.end_ns - event.start_ns) * kSecondsPerNanosecond;
 }
 
-/// Nests events, which it must be given in the order of their starts.
+/// Nests events. It must be given the host's in the order of their starts, and then the kernels.
 class Forest {
  public:
-  void add(const Event& event) {
-    std::string name = event.name();
-    if (name == "[memory]") return add_memory(event);
-    if (event.deviceType() != c10::kCPU) return add_kernel(event, name);
+  void add(const TraceEvent& event) {
+    using enum TraceEvent::Kind;
+    if (event.kind == kernel) return add_kernel(event);
+    if (event.kind == host_memory || event.kind == gpu_memory) return add_memory(event);
+    const std::string& name = event.name;
     Thread& thread = thread_at(event);
-    if (event.isPythonFunction()) {
-      if (is_users_function(name)) thread.functions.push_back({std::move(name), event.endNs()});
+    if (event.kind == python_call) {
+      if (is_users_function(name)) thread.functions.push_back({name, event.end_ns});
     } else if (name.starts_with(kModuleMark)) {
-      thread.modules.push_back({name.substr(kModuleMark.size()), event.endNs()});
+      thread.modules.push_back({name.substr(kModuleMark.size()), event.end_ns});
     } else if (name.starts_with(kPhaseMark)) {
-      phase_ = {name.substr(kPhaseMark.size()), event.endNs()};
-    } else if (is_host_operation(event) && !is_bookkeeping(name)) {
-      add_call(event, std::move(name), thread);
+      phase_ = {name.substr(kPhaseMark.size()), event.end_ns};
+    } else if (!is_bookkeeping(name)) {
+      add_call(event, thread);
     }
   }
 
@@ -100,44 +93,42 @@ class Forest {
   std::deque<Node>& nodes() { return nodes_; }
 
  private:
-  Thread& thread_at(const Event& event) {
-    Thread& thread = threads_[event.startThreadId()];
-    thread.close_before(event.startNs());
+  Thread& thread_at(const TraceEvent& event) {
+    Thread& thread = threads_[event.thread];
+    thread.close_before(event.start_ns);
     return thread;
   }
 
-  void add_memory(const Event& event) {
+  void add_memory(const TraceEvent& event) {
     const Thread& thread = thread_at(event);
     if (thread.calls.empty()) return;
     Node& node = *thread.calls.back();
-    if (event.deviceType() == c10::kCPU) {
-      (event.nBytes() > 0 ? node.call.allocated_bytes : node.call.freed_bytes) += std::abs(event.nBytes());
+    if (event.kind == TraceEvent::Kind::host_memory) {
+      (event.bytes > 0 ? node.call.allocated_bytes : node.call.freed_bytes) += std::abs(event.bytes);
     } else {
-      (event.nBytes() > 0 ? node.gpu_allocated_bytes : node.gpu_freed_bytes) += std::abs(event.nBytes());
+      (event.bytes > 0 ? node.gpu_allocated_bytes : node.gpu_freed_bytes) += std::abs(event.bytes);
     }
   }
 
-  // A range on the GPU with its launcher's own name is the shadow of an annotation, and no kernel.
-  void add_kernel(const Event& event, const std::string& name) {
-    const auto launcher = by_correlation_.find(event.linkedCorrelationId());
-    if (launcher == by_correlation_.end() || launcher->second->call.name == name) return;
-    launcher->second->call.device_seconds += static_cast<double>(event.durationNs()) * kSecondsPerNanosecond;
+  // A range on the GPU that has its launcher's own name is a copy of an annotation, not a kernel.
+  void add_kernel(const TraceEvent& event) {
+    const auto launcher = by_correlation_.find(event.correlation);
+    if (launcher == by_correlation_.end() || launcher->second->call.name == event.name) return;
+    launcher->second->call.device_seconds += seconds_of(event);
   }
 
-  void add_call(const Event& event, std::string name, Thread& thread) {
-    // An asynchronous call ends elsewhere, so it has no self time, parent or children.
-    const bool nests = !event.isAsync() && event.startThreadId() == event.endThreadId();
+  void add_call(const TraceEvent& event, Thread& thread) {
     Node& node = nodes_.emplace_back(
-        Node{.call = {.name = std::move(name), .shapes = shapes_text(event), .calls = 1}, .end = event.endNs()});
-    node.call.total_seconds = static_cast<double>(event.durationNs()) * kSecondsPerNanosecond;
-    by_correlation_[event.correlationId()] = &node;
-    if (nests) {
+        Node{.call = {.name = event.name, .shapes = event.shapes, .calls = 1}, .end = event.end_ns});
+    node.call.total_seconds = seconds_of(event);
+    by_correlation_[event.correlation] = &node;
+    if (event.nests) {
       while (!thread.calls.empty() && thread.calls.back()->end < node.end) thread.calls.pop_back();
       node.call.self_seconds = node.call.total_seconds;
       if (!thread.calls.empty()) adopt(*thread.calls.back(), node);
       thread.calls.push_back(&node);
     }
-    if (!node.counted) node.flops = flops_of(node.call.name, event);
+    if (!node.counted) node.flops = event.flops;
     node.counted |= node.flops > 0;
     place(event, thread, node);
   }
@@ -150,7 +141,7 @@ class Forest {
     if (is_heir(child)) ++parent.heirs;
   }
 
-  void place(const Event& event, const Thread& thread, Node& node) {
+  void place(const TraceEvent& event, const Thread& thread, Node& node) {
     ProfiledOperation& call = node.call;
     const bool starts_backward = call.name.starts_with("autograd::engine::evaluate_function");
     if (starts_backward) {
@@ -162,16 +153,16 @@ class Forest {
     } else if (node.parent != nullptr && node.parent->call.phase != "forward") {
       call.phase = node.parent->call.phase;
     } else {
-      call.phase = event.startNs() < phase_.end ? phase_.name : "forward";
+      call.phase = event.start_ns < phase_.end ? phase_.name : "forward";
     }
     if (!thread.functions.empty()) call.function = thread.functions.back().name;
     if (node.parent != nullptr) call.module = node.parent->call.module;
     if (!thread.modules.empty()) call.module = thread.modules.back().name;
     // Of the calls that share a sequence number, the last is the one that made autograd's node.
     if (starts_backward) {
-      call.module = forward_modules_[{event.fwdThreadId(), event.sequenceNr()}];
-    } else if (event.sequenceNr() >= 0 && event.fwdThreadId() == 0) {
-      forward_modules_[{event.startThreadId(), event.sequenceNr()}] = call.module;
+      call.module = forward_modules_[{event.forward_thread, event.sequence}];
+    } else if (event.sequence >= 0 && event.forward_thread == 0) {
+      forward_modules_[{event.thread, event.sequence}] = call.module;
     }
   }
 
@@ -190,20 +181,13 @@ void hand_down_flops(Node& node) {
 
 }  // namespace
 
-void Tally::add(const std::vector<Event>& events) {
-  struct Timed {
-    std::uint64_t start;
-    std::uint64_t end;
-    const Event* event;
-  };
-  std::vector<Timed> ordered;
-  ordered.reserve(events.size());
-  for (const Event& event : events) ordered.push_back({event.startNs(), event.endNs(), &event});
-  std::ranges::stable_sort(ordered, [](const Timed& left, const Timed& right) {
-    return left.start != right.start ? left.start < right.start : left.end > right.end;
+void Tally::add(std::vector<TraceEvent> events) {
+  // Kernels come last, because the GPU's clock can put one before the call that launched it.
+  std::ranges::stable_sort(events, {}, [](const TraceEvent& event) {
+    return std::tuple(event.kind == TraceEvent::Kind::kernel, event.start_ns, ~event.end_ns);
   });
   Forest forest;
-  for (const Timed& timed : ordered) forest.add(*timed.event);
+  for (const TraceEvent& event : events) forest.add(event);
 
   for (Node& node : forest.nodes()) {
     hand_down_flops(node);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "dryfit/profile.h"
-#include "measure/profile/profiled_flops.h"
+#include "measure/profile/trace_event.h"
 
 namespace dryfit::profiling {
 
@@ -17,7 +17,7 @@ inline constexpr std::string_view kPhaseMark = "phase: ";
 /// Adds up the profiler's events, cycle by cycle. Calls are counted as torch.profiler counts them.
 class Tally {
  public:
-  void add(const std::vector<Event>& events);
+  void add(std::vector<TraceEvent> events);
   [[nodiscard]] bool has_kernels() const;
   /// Their bytes are either the GPU's or the host's.
   [[nodiscard]] std::vector<ProfiledOperation> entries(bool gpu_memory) const;

@@ -7,10 +7,28 @@
 #include <cctype>
 
 #include "base/files.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "dryfit/error.h"
+#include "dryfit/timeable.h"
 
 namespace dryfit::profiling {
+namespace {
+
+const std::string& chrome_trace_of(RecordedCycle& cycle) {
+  if (!cycle.chrome_trace.empty()) return cycle.chrome_trace;
+  // Kineto copies the path into the trace without escaping it, so the user's folder is kept out of that.
+  std::string scratch = std::filesystem::temp_directory_path() / "dryfit-XXXXXX";
+  if (::mkdtemp(scratch.data()) == nullptr) throw Error("Cannot make a temporary folder for the trace. Check TMPDIR.");
+  const auto clean_up = c10::make_scope_exit([&] {
+    std::error_code ignored;
+    std::filesystem::remove_all(scratch, ignored);
+  });
+  cycle.result->save(scratch + "/trace.json");
+  return cycle.chrome_trace = read_file(scratch + "/trace.json");
+}
+
+}  // namespace
 
 void prepare_log_dir(const std::filesystem::path& folder) {
   std::error_code failure;
@@ -22,24 +40,30 @@ void prepare_log_dir(const std::filesystem::path& folder) {
   }
 }
 
-std::string write_trace(torch::autograd::profiler::ProfilerResult& result, const std::filesystem::path& folder,
-                        std::string name) {
+std::string write_trace(RecordedCycle& cycle, const std::filesystem::path& folder, std::string name) {
   constexpr std::size_t kLongestName = 80;
   name.erase(0, name.size() - std::min(name.size(), kLongestName));
   std::ranges::replace_if(name, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '-'; }, '_');
-  const std::string file = fmt::format("{}.{}.pt.trace.json", name, result.trace_start_ns());
-
-  // Kineto copies the path into the trace without escaping it, so the user's folder is kept out of that.
-  std::string scratch = std::filesystem::temp_directory_path() / "dryfit-XXXXXX";
-  if (::mkdtemp(scratch.data()) == nullptr) throw Error("Cannot make a temporary folder for the trace. Check TMPDIR.");
-  const auto clean_up = c10::make_scope_exit([&] {
-    std::error_code ignored;
-    std::filesystem::remove_all(scratch, ignored);
-  });
-  result.save(scratch + "/" + file);
-  const std::filesystem::path path = folder / (file + ".gz");
-  write_file(path, read_file(scratch + "/" + file), /*overwrite=*/false);
+  const std::filesystem::path path =
+      folder / fmt::format("{}.{}.pt.trace.json.gz", name, cycle.result->trace_start_ns());
+  write_file(path, chrome_trace_of(cycle), /*overwrite=*/false);
   return path;
 }
 
 }  // namespace dryfit::profiling
+
+void dryfit::export_chrome_trace(const Profile& profile, const std::filesystem::path& path) {
+  if (profile.cycles.empty()) {
+    throw UsageError("A saved profile holds totals, not events. Take the profile again, or use the traces of log_dir.");
+  }
+  Json whole;
+  for (const auto& cycle : profile.cycles) {
+    Json trace = parse_json(profiling::chrome_trace_of(*cycle), "the profiler's trace");
+    if (whole.is_null()) {
+      whole = std::move(trace);
+      continue;
+    }
+    for (Json& event : trace.at("traceEvents")) whole.at("traceEvents").push_back(std::move(event));
+  }
+  write_file(path, dump_json(whole, -1), /*overwrite=*/true);
+}

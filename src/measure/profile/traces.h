@@ -1,9 +1,9 @@
 #pragma once
 
-#include <torch/csrc/autograd/profiler_kineto.h>
-
 #include <filesystem>
 #include <string>
+
+#include "dryfit/internal/recorded_cycle.h"
 
 namespace dryfit::profiling {
 
@@ -11,7 +11,6 @@ namespace dryfit::profiling {
 void prepare_log_dir(const std::filesystem::path& folder);
 
 /// Writes a gzipped trace under a new name of the form that TensorBoard looks for, and returns its path.
-std::string write_trace(torch::autograd::profiler::ProfilerResult& result, const std::filesystem::path& folder,
-                        std::string name);
+std::string write_trace(RecordedCycle& cycle, const std::filesystem::path& folder, std::string name);
 
 }  // namespace dryfit::profiling

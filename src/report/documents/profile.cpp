@@ -8,6 +8,8 @@
 namespace dryfit {
 namespace {
 
+bool has_steps(const Profile& profile) { return profile.schedule || profile.total_steps > 1; }
+
 /// "3-5, 7-9"
 std::string step_ranges(const std::vector<std::int64_t>& steps) {
   std::vector<std::string> ranges;
@@ -24,7 +26,7 @@ Section phases_section(const Profile& profile) {
   const auto [fastest, slowest] = std::ranges::minmax(steps);
   const PhaseSeconds phases = profile.phase_seconds();
   Sheet sheet{{{"part"}, {"seconds", "", Unit::seconds}, {"share", "", Unit::share}, {"note"}}};
-  sheet.rows.push_back({profile.schedule ? "mean step" : "run", mean, nullptr,
+  sheet.rows.push_back({has_steps(profile) ? "mean step" : "run", mean, nullptr,
                         steps.size() > 1 ? fmt::format("{} to {} over {} steps", format_seconds(fastest),
                                                        format_seconds(slowest), steps.size())
                                          : ""});
@@ -120,9 +122,9 @@ Section modules_section(const Profile& profile, std::size_t top) {
 Document document_of(const Profile& profile, std::string_view group_by, std::int64_t top) {
   if (group_by.empty()) group_by = profile.group_by;
   const auto most = static_cast<std::size_t>(std::max<std::int64_t>(top, 0));
-  const std::string steps = profile.schedule ? fmt::format("ran {} steps and recorded {}", profile.total_steps,
-                                                           step_ranges(profile.recorded_steps))
-                                             : "recorded one whole run";
+  const std::string steps = has_steps(profile) ? fmt::format("ran {} steps and recorded {}", profile.total_steps,
+                                                             step_ranges(profile.recorded_steps))
+                                               : "recorded one whole run";
   Document document{.title = profile.name, .subtitle = fmt::format("{}, on {}", steps, profile.machine)};
   std::vector<Section>& sections = document.sections;
   if (!profile.step_seconds.empty()) {

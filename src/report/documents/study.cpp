@@ -146,7 +146,14 @@ Sheet shares_sheet(const std::vector<WhatIf>& what_ifs) {
 }  // namespace
 
 Document document_of(const WhatIf& what_if) {
-  return {.sections = {what_if_section(what_if)}, .csv = shares_sheet({what_if})};
+  Document document{.sections = {what_if_section(what_if)}, .csv = shares_sheet({what_if})};
+  if (const auto cost = what_if.case_cost) {
+    document.verdict = {fmt::format("The case {} {}.", what_if.gradient_case,
+                                    what_if.time
+                                        ? "takes " + format_seconds(*cost)
+                                        : "has a forward peak of " + format_cell(*cost, {.unit = Unit::bytes}))};
+  }
+  return document;
 }
 
 Document document_of(const Study& study) {

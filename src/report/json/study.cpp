@@ -59,6 +59,8 @@ Json what_if_json(const WhatIf& what_if) {
   }
   object["skipped"] = json_or_null(what_if.skipped);
   object["tied"] = what_if.tied;
+  if (what_if.case_cost)
+    object.update({{"case", what_if.gradient_case}, {"case_cost", json_count(*what_if.case_cost)}});
   return object;
 }
 

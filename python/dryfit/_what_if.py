@@ -1,0 +1,78 @@
+"""What the weight gradients cost, in dryfit's form of the call and in memsave_torch's."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+from torch import nn
+
+from dryfit import _C, _model
+from dryfit._api import ModelLike, make_workload
+from dryfit._cases import CaseLike, parse_case
+from dryfit._errors import UsageError
+from dryfit._measure import check_factories, program_of, split_options
+
+Estimator: TypeAlias = Callable[[_C.Workload, _C.Options, _C.MeasureOptions], _C.WhatIf]
+
+# With None, the weights in question are those of the kind that has more layers.
+_WEIGHTS = {"conv": "conv", "linear": "linear", "transformer": "linear", "VLM": None}
+
+
+def _own_form(
+    estimator: Estimator,
+    /,
+    model: ModelLike,
+    inputs: Any = None,
+    loss_fn: Callable[..., Any] | None = None,
+    **options: Any,
+) -> _C.WhatIf:
+    return estimator(make_workload(model, inputs, loss_fn), *split_options(options))
+
+
+def _memsave_form(
+    estimator: Estimator,
+    /,
+    model_fn: Callable[[], nn.Module],
+    loss_fn: Callable[[], Callable[..., Any]],
+    x: Any,
+    y: Any,
+    targets: Any,
+    architecture: str,
+    dev: str | torch.device,
+    case: CaseLike,
+    results_dir: str | os.PathLike[str] | None,
+    return_val: bool = False,
+    **options: Any,
+) -> _C.WhatIf | None:
+    check_factories(model_fn, loss_fn)
+    if architecture not in _WEIGHTS:
+        raise UsageError(f"Unknown architecture {architecture!r}. Choose {', '.join(_WEIGHTS)}.")
+    if not return_val and not results_dir:
+        raise UsageError("The result would be lost. Give a results_dir, or return_val=True.")
+    build = functools.partial(_model.build, lambda _options: program_of(model_fn(), loss_fn(), x, y, targets))
+    options.update(weights=_WEIGHTS[architecture], device=dev, case=parse_case(case))
+    options.update(results_dir=None if return_val else results_dir)
+    result = estimator(_C.Workload(getattr(model_fn, "__name__", "the model"), build), *split_options(options))
+    return _C.WhatIfWithCase(result) if return_val else None
+
+
+def _ask(estimator: Estimator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    form: Callable[..., Any] = _memsave_form if len(args) > 3 or "architecture" in kwargs else _own_form
+    return form(estimator, *args, **kwargs)
+
+
+def estimate_speedup(*args: Any, **kwargs: Any) -> Any:
+    """The weight gradients' share of a step's time, and the speed-up if they were cheaper, as a WhatIf.
+
+    It takes `(model, inputs=None, loss_fn=None, **options)` as `measure` does, or memsave_torch's
+    `(model_fn, loss_fn, x, y, targets, architecture, dev, case, results_dir, return_val=False)`. In that form the
+    result is also a number, the seconds of `case`. Without `return_val` it is saved instead.
+    """
+    return _ask(_C.estimate_speedup, args, kwargs)
+
+
+def estimate_mem_savings(*args: Any, **kwargs: Any) -> Any:
+    """Their share of a step's memory, with lean backward and without. The forms are those of `estimate_speedup`."""
+    return _ask(_C.estimate_mem_savings, args, kwargs)
