@@ -17,7 +17,7 @@ class CaseRunner;
 void maybe_synchronize(c10::Device device);
 
 /// memsave_torch's `skip_case_check`: whether the case leaves nothing to differentiate, or names `grad_norm_*` for a
-/// model without norms. A workload is built on the meta device.
+/// model without norms. A workload is built on a virtual GPU.
 bool case_is_pointless(const std::vector<ModelPart>& parts, const std::vector<std::string>& words);
 bool case_is_pointless(const Workload& workload, const std::vector<std::string>& words);
 

@@ -76,7 +76,7 @@ void bind_profile(py::module_& module) {
       .def(
           "key_averages",
           [](const py::object& self, const py::args& args, const py::kwargs& kwargs) {
-            return self.attr("events")().attr("key_averages")(*args, **kwargs);
+            return torch_forms("key_averages")(self, *args, **kwargs);
           },
           "As torch.profiler's, over all cycles.")
       .def(

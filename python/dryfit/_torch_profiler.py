@@ -95,3 +95,12 @@ def events(profile: _C.Profile) -> EventList:
         merged._tree_built = True
         vars(profile)["_events"] = merged
     return vars(profile)["_events"]  # type: ignore[no-any-return]
+
+
+def key_averages(
+    profile: _C.Profile,
+    group_by_input_shape: bool = False,
+    group_by_stack_n: int = 0,
+    group_by_overload_name: bool = False,
+) -> Any:
+    return events(profile).key_averages(group_by_input_shape, group_by_stack_n, group_by_overload_name)  # type: ignore[no-untyped-call]

@@ -6,6 +6,7 @@
 #include "dryfit/internal/real_machine.h"
 #include "dryfit/internal/torch_errors.h"
 #include "dryfit/separate.h"
+#include "dryfit/virtual_gpu.h"
 #include "measure/case_runner.h"
 #include "measure/validation.h"
 
@@ -24,8 +25,10 @@ bool case_is_pointless(const std::vector<ModelPart>& parts, const std::vector<st
 }
 
 bool case_is_pointless(const Workload& workload, const std::vector<std::string>& words) {
+  std::optional<VirtualGpu> gpu;
+  if (VirtualGpu::current() == nullptr) gpu.emplace(VirtualGpuOptions{.memory = "unlimited"});
   return with_plain_errors(workload.name(),
-                           [&] { return case_is_pointless(workload.build({}, at::kMeta)->parts(), words); });
+                           [&] { return case_is_pointless(workload.build({}, {at::kCUDA, 0})->parts(), words); });
 }
 
 Measurement::Measurement(std::shared_ptr<const Workload> workload, c10::Device device, Options options)

@@ -36,7 +36,7 @@ struct Woodbury {
 
   [[nodiscard]] bool is_rounding(const at::Tensor& residual, const at::Tensor& x, double size) const {
     const at::Tensor inner = right.abs().t().mv(x.abs());
-    const at::Tensor terms = left.abs().mv(inner).add_((diagonal * x).abs_()).add_(size);
+    const at::Tensor terms = left.abs().mv(inner).add_((diagonal * x).abs()).add_(size);
     return read(residual.abs().le(terms.mul_(kResidualRoundings * epsilon_of(x))).all()) == 1;
   }
 

@@ -212,9 +212,14 @@ def hermitian(matrix):
 
 
 COMPLEX_KINDS = {
-    **{kind: KINDS[kind] for kind in KINDS if "positive" not in kind and "symmetric" not in kind},
+    **{kind: KINDS[kind] for kind in KINDS if kind not in ("positive definite", "closure", "subclass")},
+    "subclass": ([(N,)], Rotation, lambda w: w.exp().diag() @ TURN.cdouble()),
     "hermitian": ([(N, N)], lambda a: ops.dense(hermitian(a), Structure.positive_definite), hermitian),
-    "by cg": ([(N, N)], lambda a: ops.positive_definite(ops.sparse(hermitian(a))), hermitian),
+    "by cg": (
+        [(N, N)],
+        lambda a: ops.sparse(torch.ones(N, N).nonzero().T, hermitian(a).flatten(), N, N, Structure.positive_definite),
+        hermitian,
+    ),
     "turned": ([(N, N)], lambda a: 2j * ops.dense(a), lambda a: 2j * a),
 }
 
@@ -259,7 +264,7 @@ def test_a_sparse_matrix_matches_its_dense_form(layout):
 
 def test_a_sparse_matrix_is_sized_by_its_entries():
     memory = dryfit.analyze_memory(torch.eye(1000).to_sparse_csr(), "mv")
-    assert (memory.argument, memory.output) == (1000 * (4 + 16) + 4000, 4000) and "sparse" in memory.assumptions[0]
+    assert (memory.argument, memory.output) == (1000 * (4 + 16) + 4000, 4000) and "sparse" in memory.assumptions[-1]
     huge = ops.sparse(
         torch.empty(2, 10**9, dtype=torch.int64, device="meta"), torch.empty(10**9, device="meta"), 10**8, 10**8
     )

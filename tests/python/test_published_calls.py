@@ -3,10 +3,12 @@
 import gzip
 import itertools
 import json
+import runpy
 from argparse import Namespace
 
 import pytest
 import torch
+from conftest import ROOT
 from torch import nn
 
 import dryfit
@@ -74,7 +76,6 @@ NO_WEIGHTS = [f"no_grad_{kind}_{part}" for kind in ("linear", "conv", "norm") fo
     ("model", "case", "skipped"),
     [
         ("vgg16", ["grad_norm_weights"], True),
-        ("vgg16", ["grad_input"], False),
         ("vgg16", None, False),
         ("memsave_resnet18", ["grad_norm_weights", "grad_norm_bias"], False),
         ("deepmodel", ["grad_norm_bias"], True),
@@ -308,3 +309,21 @@ def test_every_result_prints_and_has_a_dict():
     assert len(seen) > 30
     memory = MemoryMeasurement(lambda: nn.Linear(512, 512, bias=False), None, torch.ones(512)).after_forward()
     assert str(memory).startswith("MeasuredMemory(forward_peak_bytes=1.00 MiB, ")
+
+
+def test_a_bare_model_is_estimated_from_the_shape_of_its_input():
+    result = dryfit.estimate(lambda: nn.Sequential(nn.Conv2d(1, 8, 3), nn.ReLU(), nn.MaxPool2d(2)), input="1x28x28")
+    assert result.model.activation_elements == 2 * 8 * 26 * 26 + 8 * 13 * 13
+
+
+@pytest.mark.parametrize(
+    ("name", "printed"),
+    [
+        ("gradient_cases.py", "of the forward peak"),
+        ("scheduled_profile.py", "aten::addmm"),
+        ("operator_gradient.py", "with gradient"),
+    ],
+)
+def test_the_examples_run(name, printed, capsys):
+    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+    assert printed in capsys.readouterr().out

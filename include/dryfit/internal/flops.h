@@ -2,15 +2,11 @@
 
 #include <cstdint>
 
-// The FLOP formulas that the virtual GPU and the profiler share. A multiply-add counts as two. Each is for the forward
-// pass: every gradient that backward computes takes as much again.
-namespace dryfit::flops {
+#include "dryfit/recording.h"
 
-/// `batch` products of a rows x depth matrix with a depth x columns one.
-inline double product(std::int64_t batch, std::int64_t rows, std::int64_t columns, std::int64_t depth) {
-  return 2 * static_cast<double>(batch) * static_cast<double>(rows) * static_cast<double>(columns) *
-         static_cast<double>(depth);
-}
+// The FLOP formulas that the virtual GPU and the profiler share, beside MatrixShape::flops. A multiply-add counts as
+// two. Each is for the forward pass: every gradient that backward computes takes as much again.
+namespace dryfit::flops {
 
 /// Every weight is used once at each of some `places`. Those of a convolution are the positions of all its samples, in
 /// the output or, if it is transposed, in the input. Those of a recurrent layer are its tokens.
@@ -20,7 +16,7 @@ inline double shared_weights(std::int64_t places, double weights) { return 2 * s
 /// mask does not lower the count, and scores that a fused backward kernel computes again are not added.
 inline double attention(std::int64_t heads, std::int64_t queries, std::int64_t keys, std::int64_t width,
                         std::int64_t value_width) {
-  return product(heads, queries, keys, width) + product(heads, queries, value_width, keys);
+  return MatrixShape{heads, queries, keys, width}.flops() + MatrixShape{heads, queries, value_width, keys}.flops();
 }
 
 }  // namespace dryfit::flops

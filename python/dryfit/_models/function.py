@@ -16,7 +16,7 @@ from dryfit import _C, _model
 from dryfit._errors import UsageError
 from dryfit._patches import Patches
 
-_CONTRACT = "It must return (model, inputs) or (model, inputs, loss_fn)."
+_CONTRACT = "It must return (model, inputs) or (model, inputs, loss_fn); with --input, the model alone will do."
 
 
 def _required(parameter: inspect.Parameter) -> bool:
@@ -70,6 +70,10 @@ def _check_loss_fn(name: str, loss_fn: Any) -> None:
 
 def _make(name: str, function: Callable[..., Any], options: _C.Options) -> _model.Program:
     returned, facts = _call(name, function, options)
+    if isinstance(returned, torch.nn.Module) and options.input:
+        facts.batch, facts.input = options.batch, options.input
+        dtype = next((each.dtype for each in returned.parameters() if each.is_floating_point()), None)
+        returned = (returned, torch.randn(options.batch, *options.input, dtype=dtype))
     if not isinstance(returned, (tuple, list)) or len(returned) not in (2, 3):
         shown = f"{len(returned)} values" if isinstance(returned, (tuple, list)) else type(returned).__name__
         raise UsageError(f"{name} returned {shown}. {_CONTRACT}")

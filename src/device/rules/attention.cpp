@@ -3,6 +3,7 @@
 #include "device/rules/attention.h"
 
 #include "device/session.h"
+#include "dryfit/internal/flops.h"
 
 namespace dryfit::device {
 namespace {
@@ -22,13 +23,9 @@ struct Attention {
                 value.size(2));
   }
 
-  // As for attention written out, a causal mask does not lower the count. Backward has twice the products; the scores
-  // that a fused kernel computes again are not the model's work.
   void count_work(Call& call, int passes) const {
     Work& work = call.work();
-    work.flops = 2.0 * passes * static_cast<double>(heads) * static_cast<double>(queries) * static_cast<double>(keys) *
-                 static_cast<double>(width + value_width);
-    work.backward = passes > 1;
+    work.flops = passes * flops::attention(heads, queries, keys, width, value_width);
     work.matrix = {heads, queries, keys, width};
     work.causal = call.flag("is_causal");
     work.arithmetic = arithmetic_for(call.gpu(), query.scalar_type(), /*allows_tf32=*/false);

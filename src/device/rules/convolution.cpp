@@ -4,6 +4,7 @@
 
 #include "device/rules/rules.h"
 #include "device/session.h"
+#include "dryfit/internal/flops.h"
 
 namespace dryfit::device {
 namespace {
@@ -66,9 +67,9 @@ class Convolution {
   void count_work(const at::Tensor& output, int passes, bool with_weight_gradient) const {
     Work& work = call_.work();
     work.matrix = matrix(output);
-    const double flops = 2 * static_cast<double>(work.matrix.rows) * elements(weight_);
-    work.flops = passes * flops;
-    work.weight_gradient_flops = with_weight_gradient ? flops : 0;
+    const double one_pass = flops::shared_weights(work.matrix.rows, elements(weight_));
+    work.flops = passes * one_pass;
+    work.weight_gradient_flops = with_weight_gradient ? one_pass : 0;
     work.launches = std::max(passes, 1);
     work.channels_last = format_ != c10::MemoryFormat::Contiguous;
     work.arithmetic = depthwise() ? arithmetic_for(call_.gpu(), accumulator(input_.scalar_type()), false)

@@ -3,6 +3,7 @@
 #include "device/rules/recurrent.h"
 
 #include "device/session.h"
+#include "dryfit/internal/flops.h"
 
 namespace dryfit::device {
 
@@ -97,7 +98,7 @@ struct Network {
 
   void count_work(Call& call, int passes) const {
     Work& work = call.work();
-    work.flops = 2.0 * passes * static_cast<double>(tokens) * matrix_elements;
+    work.flops = passes * flops::shared_weights(tokens, matrix_elements);
     const std::int64_t steps = packed ? std::ssize(call.named("batch_sizes").toListRef()) : time_major(input).size(0);
     work.matrix = {directions, tokens / std::max<std::int64_t>(steps, 1), gates() * hidden, hidden};
     work.launches = 2 * steps * layers;

@@ -14,7 +14,7 @@ double elements_of(Shape shape) { return static_cast<double>(c10::multiply_integ
 double product_flops(Shape left, Shape right) {
   if (left.empty() || right.empty()) return 0;
   const std::int64_t rows = c10::multiply_integers(left.slice(0, left.size() - 1));
-  return flops::product(/*batch=*/1, rows, right.size() > 1 ? right.back() : 1, left.back());
+  return MatrixShape{1, rows, right.size() > 1 ? right.back() : 1, left.back()}.flops();
 }
 
 /// `positions` is the shape of the output or, for a transposed convolution, of the input.

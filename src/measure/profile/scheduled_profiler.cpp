@@ -112,6 +112,7 @@ void ScheduledProfiler::end_step() {
   synchronize_gpus();
   profile_.step_seconds.push_back(read_clock() - step_began_seconds_);
   profile_.recorded_steps.push_back(step_);
+  ++steps_in_cycle_;
   phase_mark_.reset();
   step_mark_.reset();
 }
@@ -120,6 +121,7 @@ void ScheduledProfiler::end_cycle() {
   if (memory_) memory_->close_window();
   gpus_.close_window();
   state_ = State::off;
+  steps_in_cycle_ = 0;
   const auto cycle = std::make_shared<RecordedCycle>(RecordedCycle{kineto::disableProfiler()});
   profile_.cycles.push_back(cycle);
   tally_.add(read_events(cycle->result->events()));
@@ -149,7 +151,7 @@ Profile ScheduledProfiler::finish() {
     phase_mark_.reset();
     step_mark_.reset();
     step_ = std::max<std::int64_t>(step_, 1);
-    if (state_ == State::recording) end_cycle();
+    if (steps_in_cycle_ > 0) end_cycle();
     if (profile_.recorded_steps.empty()) {
       throw Error(
           fmt::format("{} ended after {} steps, before its schedule recorded one.", printable(profile_.name), step_));

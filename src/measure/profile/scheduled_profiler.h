@@ -50,6 +50,7 @@ class ScheduledProfiler final : public Profiler {
   State state_ = State::off;
   bool running_ = false;
   std::int64_t step_ = 0;
+  std::int64_t steps_in_cycle_ = 0;
   double step_began_seconds_ = 0;
   std::optional<at::RecordFunction> step_mark_;
   std::optional<at::RecordFunction> phase_mark_;

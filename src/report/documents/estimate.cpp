@@ -184,7 +184,9 @@ Document estimate_document(const Estimate& estimate, bool for_page, bool with_la
   std::vector<Section>& sections = document.sections = {memory_section(estimate, for_page)};
   // After an error, more would push it off the screen, and would describe only the start of a step.
   if (!for_page && recording.cut_short && recording.steps.empty() && !estimate.out_of_memory) {
-    sections = {{.lead = sections[0].lead, .brief = {.titled = false}}, list_section(estimate.assumptions)};
+    sections = {{.lead = sections[0].lead, .brief = {.titled = false}},
+                files_section(recording.files),
+                list_section(estimate.assumptions)};
     return document;
   }
   if (for_page && memory.peak_allocated_bytes > 0) {
@@ -203,6 +205,7 @@ Document estimate_document(const Estimate& estimate, bool for_page, bool with_la
   }
   sections.push_back(model_section(estimate));
   if (with_layers) document.csv = sections.emplace_back(layers_section(estimate)).sheet;
+  sections.push_back(files_section(recording.files));
   sections.push_back(list_section(estimate.assumptions));
   return document;
 }

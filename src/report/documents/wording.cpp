@@ -92,6 +92,23 @@ std::string heading(const Recording& recording) {
   return title_of(recording) + (recording.settings.empty() ? "" : ": ") + settings_text(recording.settings);
 }
 
+Section files_section(const std::optional<FileOutcome>& files) {
+  Section section{.title = "Files", .brief = {.titled = false}};
+  if (!files) return section;
+  std::vector<std::string> parts;
+  const auto add = [&](const std::vector<std::string>& paths, std::string_view fate) {
+    if (!paths.empty()) parts.push_back(fmt::format("{} {}", format_count(std::ssize(paths)), fate));
+  };
+  add(files->delivered, "new delivered");
+  add(files->held_back, "held back as possibly wrong");
+  add(files->spared, "spared from change or deletion");
+  if (parts.empty()) return section;
+  section.lead = {fmt::format("Files: {}.{}", join(parts, "; "),
+                              files->scratch_folder.empty() ? "" : " The run's versions are in:")};
+  if (!files->scratch_folder.empty()) section.items = {{.code = {"  " + files->scratch_folder}}};
+  return section;
+}
+
 Document outline_of(const Estimate& estimate) {
   const Recording& recording = *estimate.recording;
   Document document{.title = title_of(recording),

@@ -28,6 +28,9 @@ std::string peak_timing(const Estimate& estimate);
 /// The step's time with its range, its throughput and what bounds it; or why there is no time.
 std::string time_sentences(const Estimate& estimate);
 
+/// What became of the files that a command wrote. It is empty if there were none.
+Section files_section(const std::optional<FileOutcome>& files);
+
 /// The heading, the verdict and the footer of an estimate, for a report to add its sections to.
 Document outline_of(const Estimate& estimate);
 

@@ -1,7 +1,7 @@
 // The JSON of an estimate, and of the results that hold estimates.
 
-#include "base/json.h"
 #include "dryfit/report.h"
+#include "report/json/saved_result.h"
 
 namespace dryfit {
 
@@ -87,25 +87,27 @@ Json versions_json(const Recording& recording) {
 
 Json estimate_to_json(const Estimate& estimate) {
   const Recording& recording = *estimate.recording;
-  return {{"schema", kJsonSchema},
-          {"title", recording.title},
-          {"gpu", recording.gpu.name},
-          {"settings", settings_json(recording.settings)},
-          {"versions", versions_json(recording)},
-          {"fits", estimate.fits},
-          {"verdict", verdict_of(estimate)},
-          {"cut_short", recording.cut_short},
-          {"out_of_memory", estimate.out_of_memory ? moment_json(*estimate.out_of_memory) : Json()},
-          {"warnings", estimate.warnings},
-          {"assumptions", estimate.assumptions},
-          {"memory", memory_json(estimate.memory)},
-          {"flops",
-           {{"forward", json_count(estimate.flops.forward)},
-            {"backward", json_count(estimate.flops.backward)},
-            {"recomputed", json_count(estimate.flops.recomputed)}}},
-          {"time", estimate.time ? time_json(*estimate.time) : Json()},
-          {"why_no_time", estimate.time ? Json() : Json(estimate.why_no_time)},
-          {"model", model_json(estimate.model)}};
+  Json object = {{"schema", kJsonSchema},
+                 {"title", recording.title},
+                 {"gpu", recording.gpu.name},
+                 {"settings", settings_json(recording.settings)},
+                 {"versions", versions_json(recording)},
+                 {"fits", estimate.fits},
+                 {"verdict", verdict_of(estimate)},
+                 {"cut_short", recording.cut_short},
+                 {"out_of_memory", estimate.out_of_memory ? moment_json(*estimate.out_of_memory) : Json()},
+                 {"warnings", estimate.warnings},
+                 {"assumptions", estimate.assumptions},
+                 {"memory", memory_json(estimate.memory)},
+                 {"flops",
+                  {{"forward", json_count(estimate.flops.forward)},
+                   {"backward", json_count(estimate.flops.backward)},
+                   {"recomputed", json_count(estimate.flops.recomputed)}}},
+                 {"time", estimate.time ? time_json(*estimate.time) : Json()},
+                 {"why_no_time", estimate.time ? Json() : Json(estimate.why_no_time)},
+                 {"model", model_json(estimate.model)}};
+  if (recording.files) object["files"] = files_json(*recording.files);
+  return object;
 }
 
 Json changes_json(const std::vector<MemoryChange>& changes) {

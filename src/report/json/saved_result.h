@@ -27,6 +27,13 @@ Study study_in(const SavedFile& file);
 Profile profile_in(const SavedFile& file);
 OperatorReport operator_report_in(const SavedFile& file);
 
+inline Json files_json(const FileOutcome& files) {
+  return {{"delivered", files.delivered},
+          {"held_back", files.held_back},
+          {"spared", files.spared},
+          {"scratch_folder", files.scratch_folder.empty() ? Json() : Json(files.scratch_folder)}};
+}
+
 template <typename Value>
 std::optional<Value> optional_at(const Json& object, const char* key) {
   return object.at(key).is_null() ? std::nullopt : std::optional(object.at(key).get<Value>());
