@@ -28,7 +28,7 @@ class ProfilerKeywords(dict[str, Any]):
 
 
 def _is_overridden(timeable: _C.Timeable, hook: str) -> bool:
-    return hook in vars(timeable) or getattr(type(timeable), hook).__module__ != _C.__name__
+    return hook in getattr(timeable, "__dict__", ()) or getattr(type(timeable), hook).__module__ != _C.__name__
 
 
 def usual_keywords(timeable: _C.Timeable, *args: Any, **kwargs: Any) -> ProfilerKeywords:
