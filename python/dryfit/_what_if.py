@@ -20,17 +20,6 @@ Estimator: TypeAlias = Callable[[_C.Workload, _C.Options, _C.MeasureOptions], _C
 _WEIGHTS = {"conv": "conv", "linear": "linear", "transformer": "linear", "VLM": None}
 
 
-def _own_form(
-    estimator: Estimator,
-    /,
-    model: ModelLike,
-    inputs: Any = None,
-    loss_fn: Callable[..., Any] | None = None,
-    **options: Any,
-) -> _C.WhatIf:
-    return estimator(make_workload(model, inputs, loss_fn), *split_options(options))
-
-
 def _memsave_form(
     estimator: Estimator,
     /,
@@ -58,21 +47,33 @@ def _memsave_form(
     return _C.WhatIfWithCase(result) if return_val else None
 
 
-def _ask(estimator: Estimator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    form: Callable[..., Any] = _memsave_form if len(args) > 3 or "architecture" in kwargs else _own_form
-    return form(estimator, *args, **kwargs)
+def _also_memsave_form(estimator: Estimator) -> Callable[[Callable[..., _C.WhatIf]], Callable[..., Any]]:
+    def decorate(own_form: Callable[..., _C.WhatIf]) -> Callable[..., Any]:
+        @functools.wraps(own_form)
+        def call(*args: Any, **kwargs: Any) -> _C.WhatIf | None:
+            is_memsave = len(args) > 3 or "architecture" in kwargs
+            return _memsave_form(estimator, *args, **kwargs) if is_memsave else own_form(*args, **kwargs)
+
+        return call
+
+    return decorate
 
 
-def estimate_speedup(*args: Any, **kwargs: Any) -> Any:
-    """The weight gradients' share of a step's time, and the speed-up if they were cheaper, as a WhatIf.
+@_also_memsave_form(_C.estimate_speedup)
+def estimate_speedup(
+    model: ModelLike, inputs: Any = None, loss_fn: Callable[..., Any] | None = None, **options: Any
+) -> _C.WhatIf:
+    """The weight gradients' share of a step's time, and the speed-up if they were cheaper.
 
-    It takes `(model, inputs=None, loss_fn=None, **options)` as `measure` does, or memsave_torch's
-    `(model_fn, loss_fn, x, y, targets, architecture, dev, case, results_dir, return_val=False)`. In that form the
-    result is also a number, the seconds of `case`. Without `return_val` it is saved instead.
+    It also takes memsave_torch's `(model_fn, loss_fn, x, y, targets, architecture, dev, case, results_dir, return_val)`.
+    The result is then a number too, the seconds of `case`. Without `return_val` it is saved instead.
     """
-    return _ask(_C.estimate_speedup, args, kwargs)
+    return _C.estimate_speedup(make_workload(model, inputs, loss_fn), *split_options(options))
 
 
-def estimate_mem_savings(*args: Any, **kwargs: Any) -> Any:
+@_also_memsave_form(_C.estimate_mem_savings)
+def estimate_mem_savings(
+    model: ModelLike, inputs: Any = None, loss_fn: Callable[..., Any] | None = None, **options: Any
+) -> _C.WhatIf:
     """Their share of a step's memory, with lean backward and without. The forms are those of `estimate_speedup`."""
-    return _ask(_C.estimate_mem_savings, args, kwargs)
+    return _C.estimate_mem_savings(make_workload(model, inputs, loss_fn), *split_options(options))
