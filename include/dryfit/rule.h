@@ -19,6 +19,11 @@ namespace device {
 struct Invocation;
 }
 
+enum class Blas : std::uint8_t { cublas, cublas_lt };
+
+/// The size of the library's workspace on the open virtual GPU.
+std::int64_t workspace_bytes(Blas library);
+
 /// Picks an argument by its name in the operation's schema, or by its position. For a rule that serves several
 /// operations, "self|input" picks the first of those names that the schema has.
 struct ArgumentKey {
@@ -79,8 +84,9 @@ class Call {
 
   /// Takes memory until the call ends.
   void scratch(std::int64_t bytes);
-  /// Takes this stream's cuBLAS workspace, once for forward and once for backward.
-  void use_cublas() const;
+  /// Takes the library's workspace as this torch does: for the product alone, or once for each stream in forward and
+  /// again in backward.
+  void use_cublas(Blas library = Blas::cublas) const;
 
   /// What the kernel does. Whatever the rule leaves out is filled in afterwards, as for a Kernel.
   Work& work();

@@ -55,6 +55,7 @@ void bind_kernel(py::module_& module) {
   module.def("register_rule", [](std::string_view operation, py::object apply) {
     register_rule(operation, python_rule(std::move(apply)));
   });
+  module.def("workspace_bytes", [](bool of_lt) { return workspace_bytes(of_lt ? Blas::cublas_lt : Blas::cublas); });
   module.def("rule_names", rule_names);
   module.def("forget_values", forget_values);
 }

@@ -11,6 +11,24 @@ constexpr bool since(int minor) { return DRYFIT_TORCH_MINOR >= minor; }
 /// Of two equal cached blocks, the allocator takes the one at the lower address, not the one in the older segment.
 inline constexpr bool kAllocatorTiesByAddress = !since(13);
 
+/// cuBLAS's workspace is 32 MiB on Blackwell, as it is on Hopper.
+inline constexpr bool kLargeWorkspaceOnBlackwell = since(12);
+/// By default cuBLASLt works in cuBLAS's workspace, where that is kept.
+inline constexpr bool kCublasLtSharesWorkspace = since(12);
+/// By default each product takes its workspace and frees it again, where before each stream kept one.
+inline constexpr bool kWorkspaceForEachProduct = since(15);
+
+/// Group norm in 16 bits forms its statistics in fp32 buffers.
+inline constexpr bool kGroupNormWidensStatistics = since(13);
+/// Group norm has kernels for channels-last tensors, and returns such.
+inline constexpr bool kGroupNormKeepsChannelsLast = since(15);
+/// The foreach reductions keep one partial result for each real chunk, and a table of where each tensor's begin.
+inline constexpr bool kForeachPacksChunks = since(15);
+/// A reduced mse_loss or smooth_l1_loss no longer holds the storage of all its elements.
+inline constexpr bool kReducedLossFreesElements = since(16);
+
+/// Without dropout, efficient attention returns its unused random seed on the GPU.
+inline constexpr bool kEfficientSeedOnGpu = since(14);
 /// cuDNN's attention takes only a dropout that is a whole number of sixteenths.
 inline constexpr bool kCudnnDropoutInSixteenths = since(12);
 /// Efficient attention is passed over where a tensor starts at an unaligned address.

@@ -1,11 +1,8 @@
 #include <ATen/ATen.h>
 
-#include <cstdlib>
-
 #include "device/session.h"
 #include "device/shapes.h"
 #include "dryfit/rule.h"
-#include "dryfit/units.h"
 
 namespace dryfit {
 namespace {
@@ -41,24 +38,6 @@ c10::IValue make_result(Invocation& invocation, const ResultModel& model) {
   c10::List<at::Tensor> list;
   for (const ResultModel& element : model.elements) list.push_back(make_result(invocation, element).toTensor());
   return list;
-}
-
-// CUBLAS_WORKSPACE_CONFIG is a list of ":KIBIBYTES:COUNT" pairs.
-std::int64_t cublas_workspace_bytes(const Gpu& gpu) {
-  const char* config = std::getenv("CUBLAS_WORKSPACE_CONFIG");
-  std::int64_t total = 0;
-  bool configured = false;
-  while (config != nullptr && *config == ':') {
-    char* end = nullptr;
-    const std::int64_t size = std::strtol(config + 1, &end, 10);
-    if (*end != ':') break;
-    total += std::clamp<std::int64_t>(size, 0, kGiB) * kKiB *
-             std::clamp<std::int64_t>(std::strtol(end + 1, &end, 10), 0, kKiB);
-    configured = true;
-    config = end;
-  }
-  if (configured) return total;
-  return gpu.architecture() >= 90 ? 32 * kMiB : (2 * 4096 * kKiB) + (8 * 16 * kKiB);
 }
 
 }  // namespace
@@ -170,8 +149,6 @@ void Call::infer(const std::function<std::vector<c10::IValue>()>& shapes) {
 void Call::scratch(std::int64_t bytes) {
   if (bytes > 0) invocation_.scratch.push_back(device::virtual_allocator().allocate(bytes));
 }
-
-void Call::use_cublas() const { device::current_device().use_workspace("cuBLAS", cublas_workspace_bytes(gpu())); }
 
 Work& Call::work() { return invocation_.work; }
 void Call::assume(std::string_view text) { device::recorder().assume(text); }

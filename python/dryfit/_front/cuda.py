@@ -5,6 +5,7 @@ that a script imported earlier work too.
 """
 
 import functools
+import os
 import re
 import types
 import uuid
@@ -24,7 +25,7 @@ _GRAPHS = "CUDA graphs and private memory pools are not modelled. Switch them of
 # torch's compiled functions that concern CUDA. Unless they are known to leave the driver alone, they are refused.
 _ABOUT_CUDA = re.compile(r"_(cuda|nccl|gds)_|_(broadcast|scatter|gather)(_out|_coalesced)?$|_is_cudnn_")
 _LEAVES_THE_DRIVER_ALONE = re.compile(
-    r"_cuda_([gs]et_|tunableop|record_untuned|isInBadFork|getCompiledVersion|memorySnapshot)"
+    r"_cuda_([gs]et_|tunableop_enable|isInBadFork|getCompiledVersion|memorySnapshot)"
     r"|_nccl_version|.*([hH]ostMemoryStats|is_enabled)"
 )
 
@@ -71,7 +72,10 @@ def _install_device(patches: Patches, gpu: _C.VirtualGpu) -> None:
     def select_device(index: int) -> int:
         if index >= count:
             raise RuntimeError(f"CUDA error: invalid device ordinal. The virtual GPU is cuda:{own}, not cuda:{index}.")
-        return own if index >= 0 else -1
+        if index < 0:
+            return -1
+        torch.cuda.init()
+        return own
 
     patches.update(
         torch._C,
@@ -185,6 +189,23 @@ def _install_memory(patches: Patches, gpu: _C.VirtualGpu) -> None:
     patches.update(torch.cuda.memory, _record_memory_history=no_snapshots, _dump_snapshot=no_snapshots)
 
 
+def _install_workspaces(patches: Patches) -> None:
+    """torch.backends.cuda sets these sizes for the process. The virtual GPU reads them from the same variables."""
+
+    def set_size(variable: str, form: str, size: int) -> None:
+        from unittest import mock  # It is slow to import, and rarely needed.
+
+        patches.enter_context(mock.patch.dict(os.environ, {variable: form.format(-(-size // 1024))}))
+
+    patches.update(
+        torch._C,
+        _cuda_getCublasWorkspaceSize=lambda: _C.workspace_bytes(False),
+        _cuda_getCublasLtWorkspaceSize=lambda: _C.workspace_bytes(True),
+        _cuda_setCublasWorkspaceSize=lambda size: set_size("CUBLAS_WORKSPACE_CONFIG", ":{}:1", size),
+        _cuda_setCublasLtWorkspaceSize=lambda size: set_size("CUBLASLT_WORKSPACE_SIZE", "{}", size),
+    )
+
+
 def _install_attention(patches: Patches) -> None:
     def question(backend: Any) -> Callable[..., bool]:
         def allows(call: Any, _debug: bool = False) -> bool:
@@ -240,5 +261,6 @@ def install(patches: Patches, gpu: _C.VirtualGpu) -> None:
     _install_device(patches, gpu)
     _install_streams(patches, gpu.job.local_rank)
     _install_memory(patches, gpu)
+    _install_workspaces(patches)
     _install_attention(patches)
     _keep_from_the_driver(patches)

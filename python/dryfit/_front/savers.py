@@ -63,7 +63,7 @@ class Savers:
         for owner in (torch, torch.serialization):
             patches.set(owner, "save", self._guarded_save(owner.save))
         imports.after("torch.distributed.checkpoint.state_dict_saver", self._guard_distributed)
-        for scripted in (torch.jit, torch.jit.RecursiveScriptModule):
+        for scripted in (owner for owner in (torch.jit, torch.jit.RecursiveScriptModule) if hasattr(owner, "save")):
             self.guard(scripted, "save", lambda module, *_, **__: lacks_contents(list(module.state_dict().values())))
         self.guard(torch.export, "save", lambda ep, *_, **__: lacks_contents(list(ep.state_dict.values())))
         imports.after(

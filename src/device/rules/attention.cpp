@@ -2,17 +2,27 @@
 
 #include "device/rules/attention.h"
 
+#include "compat/behaviour.h"
 #include "device/session.h"
 #include "dryfit/internal/flops.h"
 
 namespace dryfit::device {
 namespace {
 
+/// The operations beneath scaled_dot_product_attention, which torch's CausalBias calls, have the length before the
+/// heads.
+bool has_length_first(const Call& call) { return call.named("is_causal").isNone(); }
+
+/// From that order to ours, or back.
+at::Tensor in_other_order(const Call& call, const at::Tensor& tensor) {
+  return has_length_first(call) ? tensor.transpose(1, 2) : tensor;
+}
+
 struct Attention {
   explicit Attention(const Call& call)
-      : query(call.tensor("query")),
-        key(call.tensor("key")),
-        value(call.tensor("value")),
+      : query(in_other_order(call, call.tensor("query"))),
+        key(in_other_order(call, call.tensor("key"))),
+        value(in_other_order(call, call.tensor("value"))),
         heads(query.size(0) * query.size(1)),
         queries(query.size(2)),
         keys(key.size(2)),
@@ -27,8 +37,14 @@ struct Attention {
     Work& work = call.work();
     work.flops = passes * flops::attention(heads, queries, keys, width, value_width);
     work.matrix = {heads, queries, keys, width};
-    work.causal = call.flag("is_causal");
+    work.causal = has_length_first(call) ? call.integer("custom_mask_type") != 0 : call.flag("is_causal");
     work.arithmetic = arithmetic_for(call.gpu(), query.scalar_type(), /*allows_tf32=*/false);
+  }
+
+  // Shared key and value heads get a gradient for each query head, which is then summed.
+  void take_gradients_for_each_head(Call& call) const {
+    if (key.size(1) == query.size(1)) return;
+    for (const std::int64_t each : {width, value_width}) call.scratch(heads * keys * each * key.element_size());
   }
 
   at::Tensor query, key, value;
@@ -78,6 +94,7 @@ void flash(Call& call) {
   }
   call.returns({output, sums, at::Tensor(), at::Tensor(), shape.queries, shape.keys, make_tensor({2}, at::kUInt64),
                 make_tensor({}, at::kUInt64), make_tensor({0}, output.scalar_type())});
+  if (shape.dropout > 0) call.scratch(16);  // It makes its random state a second time.
   shape.count_work(call, 1);
 }
 
@@ -91,22 +108,26 @@ void flash_backward(Call& call) {
       at::globalContext().deterministicAlgorithms() ? ceil_div(call.gpu().multiprocessors, shape.heads) : 1;
   call.scratch(4 * rows);
   call.scratch(4 * rows * flash_padded_width(shape.width) * copies);
-  // Shared key and value heads get a gradient per query head, which is then summed.
-  for (int input = 0; input < 2 && shape.key.size(1) != shape.query.size(1); ++input) {
-    call.scratch(shape.heads * shape.keys * shape.width * shape.key.element_size());
-  }
+  shape.take_gradients_for_each_head(call);
   shape.count_work(call, 2);
   call.work().launches = 3;
 }
 
 void efficient(Call& call) {
   const Attention shape(call);
-  const at::Tensor bias = call.tensor("attn_bias");
+  const at::Tensor bias = call.tensor("attn_bias|bias");
   TORCH_CHECK(!bias.defined() || bias.scalar_type() == shape.query.scalar_type(),
               "invalid dtype for bias - should match query's dtype");
-  call.returns({heads_inside(shape.query, shape.value_width),
-                log_sum_exp(shape, call.flag("compute_log_sumexp") ? round_up(shape.queries, 32) : 0),
-                at::zeros({}, at::kLong), at::zeros({}, at::kLong)});
+  const bool on_gpu = compat::kEfficientSeedOnGpu && shape.dropout == 0;
+  const auto seed = [&] { return on_gpu ? make_tensor({}, at::kLong) : at::zeros({}, at::kLong); };
+  const std::array seeds = {seed(), seed()};
+  call.returns({in_other_order(call, heads_inside(shape.query, shape.value_width)),
+                log_sum_exp(shape, call.flag("compute_log_sumexp") ? round_up(shape.queries, 32) : 0), seeds[0],
+                seeds[1]});
+  if (has_length_first(call)) {
+    call.result(shape.queries);
+    call.result(shape.keys);
+  }
   if (is_half(shape.query.scalar_type()) && std::max(shape.width, shape.value_width) > 128) {
     call.scratch(4 * shape.heads * shape.queries * shape.value_width);
   }
@@ -122,7 +143,7 @@ std::pair<std::int64_t, std::int64_t> efficient_tile(const Attention& shape, int
   if (!is_half(shape.query.scalar_type())) return {large_shared_memory ? 128 : 64, 64};
   if (widest > 128 || architecture < 80) return {128, 64};
   if (large_shared_memory) return {128, 128};
-  return {widest <= 96 && shape.dropout == 0 ? 128 : 64, 64};
+  return {widest <= 96 && shape.dropout == 0 && architecture < 90 ? 128 : 64, 64};
 }
 
 std::int64_t efficient_workspace_bytes(const Attention& shape, int architecture) {
@@ -141,10 +162,14 @@ std::int64_t efficient_workspace_bytes(const Attention& shape, int architecture)
 
 void efficient_backward(Call& call) {
   const Attention shape(call);
-  const at::Tensor gradient = with_heads_inside(call.tensor("grad_out_"));
-  for (const at::Tensor& input : {shape.query, shape.key, shape.value}) call.result(heads_inside(input, input.size(3)));
+  const at::Tensor gradient = with_heads_inside(in_other_order(call, call.tensor("grad_out_")));
+  for (const at::Tensor& input : {shape.query, shape.key, shape.value}) {
+    call.result(in_other_order(call, heads_inside(input, input.size(3))));
+  }
+  shape.take_gradients_for_each_head(call);
   at::Tensor bias_gradient;
-  if (call.flag("grad_input_mask", 3) && call.tensor("attn_bias").defined()) {
+  const bool wants_bias = has_length_first(call) ? call.flag("bias_requires_grad") : call.flag("grad_input_mask", 3);
+  if (wants_bias && call.tensor("attn_bias|bias").defined()) {
     bias_gradient = make_tensor({shape.query.size(0), shape.query.size(1), shape.queries, round_up(shape.keys, 16)},
                                 shape.query.scalar_type())
                         .narrow(3, 0, shape.keys);
@@ -182,11 +207,18 @@ void cudnn_backward(Call& call) {
   const Attention shape(call);
   for (const at::Tensor& input : {shape.query, shape.key, shape.value}) call.output_like(input);
   if (call.tensor("grad_out").stride(3) != 1) call.contiguous("grad_out");
-  call.scratch(4 * shape.heads * shape.queries * (shape.width + 1));
+  const bool sums_in_place = call.gpu().architecture() / 10 == 10 && shape.width == 256;
+  call.scratch(4 * shape.heads * shape.queries * (sums_in_place ? 1 : shape.width + 1));
   recorder().assume_throughout("cuDNN's attention takes, as workspace, an fp32 gradient of the queries and no more.");
   call.work().by_cudnn = true;
   shape.count_work(call, 2);
   call.work().launches = 3;
+}
+
+// Sequences that are packed end to end have lengths that only the data knows.
+Rule for_equal_lengths(void (*run)(Call&)) {
+  return {.run = [run](Call& call) { call.tensor("cu_seqlens_q").defined() ? count_results_only(call) : run(call); },
+          .kind = KernelKind::attention};
 }
 
 }  // namespace
@@ -201,6 +233,8 @@ void add_attention_rules(RuleTable& table) {
   add("efficient_attention_backward", efficient_backward);
   add("cudnn_attention", cudnn);
   add("cudnn_attention_backward", cudnn_backward);
+  table.add({"_efficient_attention_forward.default"}, for_equal_lengths(efficient));
+  table.add({"_efficient_attention_backward.default"}, for_equal_lengths(efficient_backward));
   table.add({"_fused_sdp_choice"}, {.run = choose_attention_backend});
 }
 

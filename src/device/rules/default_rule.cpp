@@ -69,6 +69,8 @@ bool only_makes_results(std::string_view name) {
          std::ranges::any_of(kFamilies, [&](std::string_view family) { return name.starts_with(family); });
 }
 
+}  // namespace
+
 void count_results_only(Call& call) {
   try {
     call.infer();
@@ -79,14 +81,13 @@ void count_results_only(Call& call) {
     decompose(call);
     return;
   }
-  call.work().flops = kUnknownFlops;
+  call.work() = {.kind = call.work().kind == KernelKind::reduction ? KernelKind::reduction : KernelKind::elementwise,
+                 .flops = kUnknownFlops};
   call.assume(
       fmt::format("Uncounted: any FLOPs and scratch memory inside {}. Its results are counted, and its time is "
                   "that of its bytes, which is far too short if it multiplies matrices.",
                   call.name()));
 }
-
-}  // namespace
 
 Rule default_rule(const c10::OperatorHandle& handle) {
   constexpr std::string_view kAten = "aten::";

@@ -30,7 +30,7 @@ void cross_distances(Call& call) {
 void cross_distances_backward(Call& call) {
   const at::Tensor left = broadcast_rows(call, "x1", "x2");
   const at::Tensor right = broadcast_rows(call, "x2", "x1");
-  call.contiguous("grad");
+  call.contiguous("grad|grad_output");
   call.contiguous("cdist");
   gradient_through_buffer(call, left, right.size(-2));
 }

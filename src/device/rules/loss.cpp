@@ -1,5 +1,6 @@
 // Loss functions.
 
+#include "compat/behaviour.h"
 #include "device/rules/rules.h"
 #include "device/values.h"
 
@@ -63,7 +64,7 @@ at::DimVector broadcast_sizes(const Call& call) {
   return at::infer_size_dimvector(call.tensor("self").sizes(), call.tensor("target").sizes());
 }
 
-/// The kernel writes every element's loss, then reduces. `keeps_storage`: into the same tensor, whose storage stays.
+/// The kernel writes every element's loss, then reduces. With `keeps_storage`, the result stays in that large storage.
 Rule elementwise_loss(bool keeps_storage, bool has_temporary) {
   const auto run = [=](Call& call) {
     const at::DimVector sizes = broadcast_sizes(call);
@@ -100,7 +101,8 @@ void add_loss_rules(RuleTable& table) {
   table.add({"nll_loss_backward"}, {.run = class_loss_backward});
   table.add({"nll_loss2d_forward"}, {.run = pixel_loss, .kind = KernelKind::reduction});
   table.add({"nll_loss2d_backward"}, {.run = pixel_loss_backward});
-  table.add({"mse_loss", "smooth_l1_loss"}, elementwise_loss(/*keeps_storage=*/true, /*has_temporary=*/true));
+  table.add({"mse_loss", "smooth_l1_loss"},
+            elementwise_loss(!compat::kReducedLossFreesElements, /*has_temporary=*/true));
   table.add({"binary_cross_entropy"}, elementwise_loss(/*keeps_storage=*/true, /*has_temporary=*/false));
   table.add({"huber_loss"}, elementwise_loss(/*keeps_storage=*/false, /*has_temporary=*/true));
   table.add({"mse_loss_backward", "smooth_l1_loss_backward", "huber_loss_backward", "binary_cross_entropy_backward"},

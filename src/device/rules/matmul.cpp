@@ -36,6 +36,15 @@ bool is_aligned(const at::Tensor& matrix) {
   return std::max(matrix.stride(-1), matrix.stride(-2)) * matrix.element_size() % 16 == 0;
 }
 
+// cuBLASLt adds a linear layer's bias as it writes the product.
+bool adds_bias_in_kernel(const Call& call, const at::Tensor& right) {
+  if (!call.named("mat1").isTensor() || c10::utils::check_env("DISABLE_ADDMM_CUDA_LT").value_or(false)) return false;
+  const at::Tensor bias = call.tensor("self");
+  return call.argument("beta").toScalar().equal(1) && bias.dim() > 0 && bias.numel() == right.size(1) &&
+         bias.size(-1) == right.size(1) && bias.is_contiguous() && !bias.is_same(call.result_tensor(0)) &&
+         call.result_tensor(0).is_contiguous() && !bias.is_complex() && right.size(0) > 1 && right.size(1) > 1;
+}
+
 Rule matrix_product(const char* left_name, const char* right_name) {
   const auto run = [=](Call& call) {
     const at::Tensor left = call.tensor(left_name);
@@ -48,7 +57,7 @@ Rule matrix_product(const char* left_name, const char* right_name) {
     const at::Tensor readable_left = readable_by_cublas(left);
     call.work().vectorized =
         is_aligned(readable_left) && is_aligned(readable_right) && is_aligned(call.result_tensor(0));
-    call.use_cublas();
+    call.use_cublas(adds_bias_in_kernel(call, right) ? Blas::cublas_lt : Blas::cublas);
   };
   return {.run = run, .kind = KernelKind::matmul};
 }
@@ -81,6 +90,7 @@ void low_precision_product(Call& call) {
   call.infer();
   const at::Tensor left = call.tensor("self");
   count_product(call, left, {1, left.size(0), call.tensor("mat2").size(1), left.size(1)});
+  if (left.is_floating_point()) call.use_cublas(Blas::cublas_lt);
 }
 
 // The experts of a mixture, each on its own rows. An operand with two dimensions is cut at `offs`.

@@ -1,5 +1,6 @@
 // The foreach and fused operations that optimizers run on lists of tensors.
 
+#include "compat/behaviour.h"
 #include "device/operation.h"
 #include "device/rules/rules.h"
 #include "device/session.h"
@@ -10,13 +11,18 @@ namespace {
 
 constexpr std::int64_t kChunkElements = 65536;
 
+std::int64_t chunks_in(const std::vector<at::Tensor>& tensors) {
+  std::int64_t chunks = 0;
+  for (const at::Tensor& tensor : tensors) chunks += ceil_div(tensor.numel(), kChunkElements);
+  return chunks;
+}
+
 // One launch takes a limited number of chunks and of tensors.
 void count_launches(Call& call, const std::vector<at::Tensor>& tensors) {
   constexpr std::int64_t kChunksPerLaunch = 320;
   constexpr std::int64_t kTensorsPerLaunch = 64;
-  std::int64_t chunks = 0;
-  for (const at::Tensor& tensor : tensors) chunks += ceil_div(tensor.numel(), kChunkElements);
-  call.work().launches = std::max(ceil_div(chunks, kChunksPerLaunch), ceil_div(std::ssize(tensors), kTensorsPerLaunch));
+  call.work().launches =
+      std::max(ceil_div(chunks_in(tensors), kChunksPerLaunch), ceil_div(std::ssize(tensors), kTensorsPerLaunch));
 }
 
 bool same_layout(const at::Tensor& left, const at::Tensor& right) {
@@ -47,6 +53,15 @@ bool takes_one_kernel(const Call& call, const std::vector<at::Tensor>& first) {
   return true;
 }
 
+void take_partial_results(Call& call, const std::vector<at::Tensor>& tensors) {
+  if (compat::kForeachPacksChunks) {
+    call.scratch(8 * (std::ssize(tensors) + 1));
+    call.scratch(4 * chunks_in(tensors));
+  } else {
+    call.scratch(4 * std::ssize(tensors) * chunks_in({*std::ranges::max_element(tensors, {}, &at::Tensor::numel)}));
+  }
+}
+
 void for_each(Call& call) {
   const std::vector<at::Tensor> tensors = call.tensors(call.argument("self").isTensorList() ? "self" : "exponent");
   if (tensors.empty() || call.name() == "_foreach_mm" || !takes_one_kernel(call, tensors)) {
@@ -57,10 +72,7 @@ void for_each(Call& call) {
   if (call.name().ends_with('_')) return;
   const bool reduces =
       call.name() == "_foreach_norm" || call.name() == "_foreach_max" || call.name() == "_foreach_powsum";
-  if (reduces) {
-    const at::Tensor& largest = *std::ranges::max_element(tensors, {}, &at::Tensor::numel);
-    call.scratch(4 * std::ssize(tensors) * ceil_div(largest.numel(), kChunkElements));
-  }
+  if (reduces) take_partial_results(call, tensors);
   const c10::ScalarType dtype = call.named("dtype").toOptional<c10::ScalarType>().value_or(tensors[0].scalar_type());
   c10::List<at::Tensor> results;
   results.reserve(tensors.size());

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "compat/behaviour.h"
 #include "device/rules/rules.h"
 #include "device/storage.h"
 
@@ -160,6 +161,12 @@ void normalize_rows_backward(Call& call, std::initializer_list<std::string_view>
   for (const at::Tensor& partial : partial_sums) partial.sum(0);
 }
 
+// Where the kernels lack the input's layout, they work on a copy.
+c10::MemoryFormat group_norm_layout(const at::Tensor& input) {
+  const c10::MemoryFormat format = input.suggest_memory_format();
+  return compat::kGroupNormKeepsChannelsLast ? format : c10::MemoryFormat::Contiguous;
+}
+
 void group_norm(Call& call) {
   const at::Tensor input = call.tensor("input");
   const at::Tensor weight = call.tensor("weight");
@@ -167,9 +174,11 @@ void group_norm(Call& call) {
               input.scalar_type(), " but found ", weight.scalar_type());
   const std::int64_t samples = call.integer("N");
   const std::int64_t groups = call.integer("group");
-  call.output(input.sizes(), input.scalar_type());
+  call.output(input.sizes(), input.scalar_type(), group_norm_layout(input));
   for (int statistic = 0; statistic < 2; ++statistic) call.output({samples, groups}, input.scalar_type());
-  for (int copy = 0; copy < 2 && is_half(input.scalar_type()); ++copy) call.scratch(4 * samples * groups);
+  call.contiguous("input", group_norm_layout(input));
+  const bool widens = compat::kGroupNormWidensStatistics && is_half(input.scalar_type());
+  for (int copy = 0; copy < 2 && widens; ++copy) call.scratch(4 * samples * groups);
   for (int factor = 0; factor < 2 && weight.defined(); ++factor) call.scratch(4 * samples * call.integer("C"));
   count_two_reads(call, input, 1);
   call.work().launches = 3;
@@ -180,14 +189,16 @@ void group_norm_backward(Call& call) {
   const at::Tensor weight = call.tensor("weight");
   const std::int64_t samples = call.integer("N");
   const std::int64_t channels = call.integer("C");
-  call.output_like(input, call.flag("output_mask", 0));
+  const c10::MemoryFormat layout = group_norm_layout(input);
+  call.contiguous("grad_out", layout);
+  call.output_like(call.contiguous("input", layout), call.flag("output_mask", 0));
   for (const std::size_t position : {1, 2}) {
     call.flag("output_mask", position) ? call.output({channels}, (weight.defined() ? weight : input).scalar_type())
                                        : call.output_like({});
   }
   for (const std::int64_t size : {channels, channels, call.integer("group"), call.integer("group")})
     call.scratch(4 * samples * size);
-  if (weight.defined()) call.scratch(4 * samples * channels);
+  if (weight.defined() && layout == c10::MemoryFormat::Contiguous) call.scratch(4 * samples * channels);
   count_two_reads(call, input, 2);
   call.work().launches = 5;
 }

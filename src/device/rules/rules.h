@@ -50,6 +50,8 @@ void add_transfer_rules(RuleTable& table);
 const Rule* find_rule(const c10::OperatorName& name);
 /// For an operation that is not in the table.
 Rule default_rule(const c10::OperatorHandle& handle);
+/// Makes the results, and reports the rest of the operation as uncounted.
+void count_results_only(Call& call);
 /// The operations that have a CPU kernel of their own, but are made of other operations on CUDA.
 bool composite_on_cuda(std::string_view name);
 
