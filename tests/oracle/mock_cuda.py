@@ -12,19 +12,26 @@ of kernels and their temporaries are PyTorch's own, so `torch.cuda.memory_stats(
 """
 
 import argparse
+import ctypes
 import fcntl
 import importlib.metadata
+import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 SOURCES = Path(__file__).resolve().parent
-BUILD = SOURCES.parents[1] / "build" / "oracle"
+# The library reports the versions in the headers that it was built with, so each torch has its own.
+BUILD = SOURCES.parents[1] / "build" / f"oracle-{importlib.metadata.version('torch')}"
 LIBRARY = BUILD / "libcuda.so.1"
-COMPILER = os.environ.get("CXX", "c++")
+COMPILER = "g++"
+
+LOG_CALLS = ["-finstrument-functions", "-finstrument-functions-exclude-file-list=/usr/,.h,mock_calls"]
 
 # NVIDIA's runtime wheel leaves out the crt/ headers that it includes. Triton, which torch requires, has them.
 HEADER_FOLDERS = {
@@ -66,10 +73,32 @@ def run(
         "TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC": "0",
         # torch would hand some operations, such as outer products in bmm, to Triton.
         "TORCH_DISABLE_NATIVE_JIT": "1",
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(SOURCES), os.environ.get("PYTHONPATH")])),
         "PYTORCH_KERNEL_CACHE_PATH": str(BUILD),
         **(env or {}),
     }
     return subprocess.run([sys.executable, *python_args], env=environment, capture_output=True, text=True, check=False)
+
+
+def calls() -> list[str]:
+    """In a program that runs on the mock: the entry points that it has called since it last asked."""
+    take = ctypes.CDLL(None).mock_take_calls
+    take.restype = ctypes.c_char_p
+    return take().decode().split()
+
+
+def on_each_card(cards: Mapping[str, Sequence[int]], work: Callable[[str], Any]) -> dict[str, Any]:
+    """In a program that runs on the mock and has not started CUDA: `work(name)` in a child process for each card.
+
+    A card is its capability's two numbers and its multiprocessors. Forking saves importing torch again.
+    """
+    results = {}
+    for name, figures in cards.items():
+        for key, figure in zip(("MAJOR", "MINOR", "MULTIPROCESSORS"), figures, strict=True):
+            os.environ[f"MOCK_CUDA_{key}"] = str(figure)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+            results[name] = child.submit(work, name).result()
+    return results
 
 
 def _header_folders() -> list[Path]:
@@ -86,7 +115,16 @@ def _built_library() -> Path:
     with (BUILD / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not LIBRARY.exists() or LIBRARY.stat().st_mtime < newest_edit:
-            flags = ["-std=c++20", "-O1", "-Wall", "-Wextra", "-shared", "-fPIC", f"-Wl,-soname,{LIBRARY.name}"]
+            flags = [
+                "-std=c++20",
+                "-O1",
+                "-Wall",
+                "-Wextra",
+                "-shared",
+                "-fPIC",
+                *LOG_CALLS,
+                f"-Wl,-soname,{LIBRARY.name}",
+            ]
             includes = [f"-isystem{folder}" for folder in _header_folders()]
             unfinished = BUILD / "unfinished.so"
             subprocess.run([COMPILER, *flags, *includes, *sources, "-ldl", "-o", unfinished], check=True)

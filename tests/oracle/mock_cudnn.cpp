@@ -24,13 +24,13 @@ cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t, cudnnBa
   return mock::new_handle<cudnnStatus_t>(descriptor);
 }
 
-// Every graph has exactly one engine, without knobs, notes or workspace.
+// Every graph has one suggested engine, without knobs, notes or workspace.
 cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t, cudnnBackendAttributeName_t name,
                                        cudnnBackendAttributeType_t, int64_t capacity, int64_t* count, void* values) {
   int64_t* number = capacity > 0 ? static_cast<int64_t*>(values) : nullptr;
   switch (name) {
     case CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT:
-      answer(number, 1);
+      answer(number, 64);  // Attention asks for some engines by number.
       return answer(count, 1);
     case CUDNN_ATTR_ENGINE_GLOBAL_INDEX:
     case CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE:

@@ -29,6 +29,10 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, 
 }
 
 CUresult cuGetErrorString(CUresult, const char** text) { return answer(text, "the mock driver refused the call"); }
+// The real runtime asks for this when it is given a call that is not mocked, so the log shows those calls too.
+CUresult cuGetProcAddress(const char*, void**, int, cuuint64_t, CUdriverProcAddressQueryResult*) {
+  return not_mocked();
+}
 CUresult cuDriverGetVersion(int* version) { return answer(version, CUDA_VERSION); }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return answer(device, ordinal); }
 CUresult cuCtxGetCurrent(CUcontext* context) { return answer(context, primary_context()); }

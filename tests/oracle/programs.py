@@ -1,17 +1,19 @@
 """Plain CUDA programs, run both on torch's real host code (with the mock driver) and on the virtual GPU.
 
-`python programs.py` prints each one's peaks. None reads a computed value: the mock's kernels compute nothing.
+None reads a computed value: the mock's kernels compute nothing.
 """
 
 import copy
 import functools
 import gc
-import json
-import sys
+import os
 
+import attention_requests
+import random_programs
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.attention.bias import causal_lower_right
 
 PROGRAMS = {}
 
@@ -57,6 +59,14 @@ def train(model, loss, optimizer=torch.optim.AdamW, autocast=None):
     ("float32", 4, 4, 256, 128, "bias"),
     ("float32", 8, 2, 256, 64, "causal"),
     ("float64", 2, 2, 128, 32, "mask"),
+    ("float16", 4, 4, 1024, 96, "mask"),
+    ("float16", 4, 4, 1024, 128, "mask"),
+    ("bfloat16", 4, 4, 1024, 128, "bias"),
+    ("float16", 4, 4, 1024, 160, "bias"),
+    ("float32", 4, 4, 1024, 96, "dropout"),
+    ("float32", 4, 4, 512, 256, "causal"),
+    ("float32", 8, 1, 512, 64, "mask"),
+    ("float16", 8, 2, 512, 128, "bias"),
 )
 def attention(dtype, heads, key_heads, length, width, extra):
     query = rand(2, length, heads, width, dtype=dtype).transpose(1, 2)
@@ -68,6 +78,12 @@ def attention(dtype, heads, key_heads, length, width, extra):
         "bias": {"attn_mask": rand(1, heads, length, length, dtype=dtype)},
     }[extra]
     backward(F.scaled_dot_product_attention(query, key, value, enable_gqa=heads != key_heads, **settings))
+
+
+@program(("float16",), ("bfloat16",), ("float32",))
+def attention_aligned_to_the_end(dtype):
+    query, key = rand(1, 16, 512, 64, dtype=dtype), rand(1, 16, 1024, 64, dtype=dtype)
+    backward(F.scaled_dot_product_attention(query, key, key, causal_lower_right(512, 1024)))
 
 
 @program((16384, 768, 0), (4096, 4096, 0), (300, 7000, 0), (2, 3000000, 1), (5000, 1001, 0), (3000, 3000, None))
@@ -160,8 +176,12 @@ WITH_SCRATCH = {
     "fold": lambda: F.fold(rand(8, 288, 62 * 62), 64, 3),
     "antialias": lambda: F.interpolate(maps_with_channels_last(), scale_factor=2, mode="bilinear", antialias=True),
     "bicubic": lambda: F.interpolate(maps_with_channels_last(), scale_factor=2, mode="bicubic"),
-    "chunked_loss": lambda: F.linear_cross_entropy(
-        rand(4096, 256), rand(8000, 256), indices(4096), options=nn.LinearCrossEntropyOptions(batch_chunk_size=512)
+    "scatter_mean": lambda: rand(2000, 512).scatter_reduce(0, indices(4000, 512), rand(4000, 512), "mean"),
+    "scatter_mean_alone": lambda: rand(2000, 512, grad=False).scatter_reduce_(
+        0, indices(4000, 512), rand(4000, 512, grad=False), "mean", include_self=False
+    ),
+    "index_mean": lambda: rand(2000, 512, grad=False).index_reduce(
+        0, indices(4000), rand(4000, 512, grad=False), "mean"
     ),
     "nansum": lambda: rand(4096, 1000).nansum(0),
     "aminmax": lambda: rand(4096, 1000, grad=False).aminmax(dim=0).min,
@@ -169,6 +189,11 @@ WITH_SCRATCH = {
     "isin": lambda: torch.isin(indices(1000000), indices(3)),
     "complex_abs": lambda: rand(1000, 1000, dtype="complex64", grad=False).abs(),
 }
+
+if hasattr(nn, "LinearCrossEntropyOptions"):
+    WITH_SCRATCH["chunked_loss"] = lambda: F.linear_cross_entropy(
+        rand(4096, 256), rand(8000, 256), indices(4096), options=nn.LinearCrossEntropyOptions(batch_chunk_size=512)
+    )
 
 
 @program(*((name,) for name in WITH_SCRATCH))
@@ -234,16 +259,25 @@ def optimizer(name, form):
     nn.utils.clip_grad_norm_(model.parameters(), 1.0)
 
 
+SEEDS = [(seed,) for seed in range(int(os.environ.get("DRYFIT_RANDOM_PROGRAMS", 60)))]
+
+
+@program(*SEEDS)
+def random_attention(seed):
+    attention_requests.run(seed)
+
+
+@program(*SEEDS)
+def random(seed):
+    random_programs.run(seed)
+
+
 def peaks(name):
     """[allocated, reserved], from an empty GPU."""
     gc.collect(1)
+    torch.cuda.init()
     torch._C._cuda_clearCublasWorkspaces()
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     PROGRAMS[name]()
     return [torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()]
-
-
-if __name__ == "__main__":
-    torch.cuda.init()
-    print(json.dumps({name: peaks(name) for name in sys.argv[1:] or PROGRAMS}))
