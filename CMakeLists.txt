@@ -83,7 +83,8 @@ if(sources)
   add_library(dryfit_preload MODULE ${sources})
   target_include_directories(dryfit_preload PRIVATE src)
   target_compile_options(dryfit_preload PRIVATE -O2 -fno-exceptions -fno-rtti -fno-sanitize=all -U_FORTIFY_SOURCE)
-  target_link_options(dryfit_preload PRIVATE -fno-sanitize=all -static-libstdc++ -static-libgcc)
+  target_link_options(dryfit_preload PRIVATE -fno-sanitize=all -static-libstdc++ -static-libgcc
+    LINKER:--exclude-libs,ALL LINKER:--gc-sections)
   target_link_libraries(dryfit_preload PRIVATE ${CMAKE_DL_LIBS})
   set_target_properties(dryfit_preload PROPERTIES
     UNITY_BUILD OFF CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY "${library_folder}")

@@ -17,7 +17,6 @@ int main(int argc, const char* const* argv) {
                                      .fit_on_every_gpu = fit_on_every_gpu,
                                      .find_workload = find_workload,
                                      .workload_names = workload_names,
-                                     .run = run,
                                      .measure = measure,
                                      .time_timeable = time_timeable,
                                      .time_all_timeables = time_all_timeables,

@@ -18,7 +18,6 @@ struct Storage;
 namespace dryfit {
 
 class VirtualGpu;
-struct RunOptions;
 
 /// What a language that drives LibTorch, such as Python, adds to every virtual GPU.
 class Frontend {
@@ -73,16 +72,5 @@ void forget_values(const at::Tensor& tensor);
 
 /// Resizes a virtual tensor's storage, which torch does without the dispatcher.
 void resize_virtual_storage(const c10::Storage& storage, std::int64_t bytes);
-
-enum class ScriptEnd : std::uint8_t { finished, stopped, failed, interrupted };
-
-struct ScriptOutcome {
-  ScriptEnd end = ScriptEnd::finished;
-  int status = 0;
-};
-
-/// The part of `run` that needs an interpreter. It is called while the virtual GPU is open.
-using ScriptRunner = std::function<ScriptOutcome(const std::vector<std::string>& command, const RunOptions& options)>;
-void set_script_runner(ScriptRunner runner);
 
 }  // namespace dryfit

@@ -3,12 +3,23 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "dryfit/summary.h"
 #include "dryfit/virtual_gpu.h"
 
 namespace dryfit {
+
+/// What becomes of the files that a command writes.
+enum class Files : std::uint8_t {
+  safe,     ///< Nothing that existed changes. A new file is delivered if it was finished before any value was made up.
+  discard,  ///< Nothing changes, and nothing is delivered.
+  direct    ///< There is no sandbox. Only checkpoints are guarded.
+};
+
+/// Throws UsageError for a name that is none of these.
+Files parse_files(std::string_view name);
 
 struct RunOptions {
   VirtualGpuOptions device;
@@ -17,15 +28,19 @@ struct RunOptions {
   /// Goes on for more steps while an optimizer has not had two turns, as a GAN's generator may not.
   bool waits_for_every_optimizer = true;
   bool as_torchrun = false;  ///< Gives the script torchrun's environment even where the job has one rank.
+  Files files = Files::safe;
+
+  /// Takes a number or "all", as --steps does.
+  void set_steps(std::string_view text);
 };
 
 struct RunResult {
-  int status = 0;  ///< The script's exit status; 0 if it was stopped.
+  int status = 0;  ///< The command's exit status; 0 if it was stopped.
   Estimate estimate;
 };
 
-/// Runs a Python script, unmodified, on a virtual GPU. `command` is what would follow `python`: a file or "-m" and a
-/// module, then its arguments.
+/// Runs a launch line, unmodified, with each of its Python processes on a virtual GPU. `command` is a script, "-m" and
+/// a module, a notebook or a program, then its arguments. The estimate is that of the process that needed the most.
 RunResult run(const std::vector<std::string>& command, const RunOptions& options = {});
 
 }  // namespace dryfit

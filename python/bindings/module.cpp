@@ -1,13 +1,10 @@
 #include "bindings.h"
 #include "dryfit/cli.h"
-#include "dryfit/internal/engine.h"
 #include "dryfit/version.h"
 
 PYBIND11_MODULE(_C, module) {
   using namespace dryfit::python;
   py::module_::import("torch");
-  dryfit::cli::host().python =
-      py::module_::import("os").attr("fsencode")(py::module_::import("sys").attr("executable")).cast<std::string>();
   module.attr("version") = dryfit::kVersion;
   bind_errors(module);
   bind_gpu(module);

@@ -26,3 +26,12 @@ else:
 
     def __dir__() -> list[str]:
         return sorted({*__getattr__("__all__"), *globals()})
+
+
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext dryfit` makes "cuda" a virtual GPU in a running notebook."""
+    importlib.import_module("dryfit._script.live").load(shell)
+
+
+def unload_ipython_extension(shell: object) -> None:
+    importlib.import_module("dryfit._script.live").unload(shell)

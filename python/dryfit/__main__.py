@@ -12,7 +12,7 @@ _NEEDS_TORCH = -1
 def _run_without_torch(words: list[bytes]) -> int:
     core = ctypes.CDLL(os.path.join(os.path.dirname(_binary_folder), "libdryfit_core.so"))
     argv = (ctypes.c_char_p * (len(words) + 1))(b"dryfit", *words)
-    facts = map(os.fsencode, (sys.executable, _torch_version, _binaries.plotly_js()))
+    facts = map(os.fsencode, (sys.executable, os.path.dirname(__file__), _torch_version, _binaries.plotly_js()))
     return int(core.dryfit_start(len(argv), argv, *facts))
 
 

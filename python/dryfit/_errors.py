@@ -29,6 +29,10 @@ def is_ours(file: str) -> bool:
     return file.startswith(_OURS)
 
 
+def is_installed(file: str) -> bool:
+    return _PACKAGES in file
+
+
 def is_plumbing(file: str) -> bool:
     """Whether a line of this file says nothing about which part of a model is meant."""
     is_standard = file.startswith(_STANDARD) and _PACKAGES not in file

@@ -10,6 +10,10 @@ from dryfit._patches import Patches
 
 Callback = Callable[[Any], None]
 
+# The modules that are being imported, with the callbacks that were added meanwhile. A virtual GPU may open in the
+# middle of one, as soon as it has imported torch.
+_unfinished: dict[str, list[Callback]] = {}
+
 
 class ImportHooks:
     def __init__(self, patches: Patches) -> None:
@@ -20,7 +24,9 @@ class ImportHooks:
 
     def after(self, name: str, callback: Callback) -> None:
         """Calls back with the module: now if it is loaded, or else once it is."""
-        if name in sys.modules:
+        if name in _unfinished:
+            _unfinished[name].append(callback)
+        elif name in sys.modules:
             callback(sys.modules[name])
         else:
             self._by_name.setdefault(name, []).append(callback)
@@ -40,8 +46,12 @@ class ImportHooks:
 
         def exec_module(loader: Any, module: ModuleType) -> None:
             name = module.__name__
-            execute(loader, module)
-            for callback in [*self._by_name.pop(name, ()), *for_each]:
+            _unfinished.setdefault(name, [])
+            try:
+                execute(loader, module)
+            finally:
+                added = _unfinished.pop(name, ())
+            for callback in [*self._by_name.pop(name, ()), *added, *for_each]:
                 callback(sys.modules.get(name, module))
 
         return exec_module

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType, ModuleType
@@ -51,6 +52,19 @@ class Patches(contextlib.ExitStack):
         original = getattr(owner, name)
         self.set(owner, name, functools.wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
 
+    def force(self, owner: object, name: str, /, **values: Any) -> None:
+        """Gives some of a function's arguments these values, whatever its callers say."""
+
+        def call(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            positions = list(inspect.signature(original).parameters)[: len(args)]
+            args = (
+                *(values.get(key, given) for key, given in zip(positions, args, strict=False)),
+                *args[len(positions) :],
+            )
+            return original(*args, **kwargs | {key: value for key, value in values.items() if key not in positions})
+
+        self.wrap(owner, name, call)
+
     def _replacement(self, value: Callable[..., Any], original: Any) -> Callable[..., Any]:
         in_place = self._replacements
 
@@ -72,4 +86,6 @@ class Patches(contextlib.ExitStack):
                 for name, value in list(vars(owner).items()):
                     is_static = type(value) is staticmethod
                     if pair := retired.get(id(value.__func__ if is_static else value)):
+                        while id(pair[1]) in retired:  # It was replaced twice.
+                            pair = retired[id(pair[1])]
                         setattr(owner, name, staticmethod(pair[1]) if is_static else pair[1])

@@ -75,6 +75,7 @@ from dryfit._operator_analysis import (
 from dryfit._pytrees import assert_pytree_allclose
 from dryfit._reports import assert_fits, compare
 from dryfit._rules import record_kernel, register_rule
+from dryfit._script.api import run
 from dryfit._timeables import register_timeable, time_all_timeables, time_timeable
 from dryfit._what_if import estimate_mem_savings, estimate_speedup
 
@@ -153,6 +154,7 @@ __all__ = [
     "register_timeable",
     "register_workload",
     "replay",
+    "run",
     "separate_grad_arguments",
     "separate_surgical",
     "skip_case_check",

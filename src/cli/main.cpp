@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "dryfit/error.h"
+#include "dryfit/internal/command.h"
 #include "dryfit/report.h"
 #include "embedded/version.h"
 
@@ -173,9 +174,9 @@ std::optional<int> run_command_line(int argc, const char* const* argv) {
 }
 
 /// How the Python package starts a command before it has imported torch. Returns -1 if the command needs torch.
-extern "C" int dryfit_start(int argc, const char* const* argv, const char* python, const char* torch_version,
-                            const char* plotly_js) {
-  host().python = python;
+extern "C" int dryfit_start(int argc, const char* const* argv, const char* python, const char* package,
+                            const char* torch_version, const char* plotly_js) {
+  launch::set_python({python, package, torch_version});
   host().torch_version = torch_version;
   set_plotly_js(plotly_js);
   return run_command_line(argc, argv).value_or(-1);

@@ -12,15 +12,16 @@ namespace {
 class RunCommand final : public Command {
  public:
   void declare(Parser& parser) override {
-    parser.rest("SCRIPT", command_, "The script, or -m MODULE, and its arguments. dryfit's options come before it");
+    parser.rest("COMMAND", command_,
+                "A script, -m MODULE, a notebook or a launch line such as torchrun's. dryfit's options come before it");
     parser.options(CommandName::run, device_);
     parser.option(
-        "--steps", "N|all",
-        [this](const std::string& text) {
-          options_.waits_for_every_optimizer = false;
-          options_.steps = lower_case(text) == "all" ? std::nullopt : std::optional(parse_integer("--steps", text));
-        },
-        "Stop when an optimizer step beyond these would begin (default 3)");
+        "--steps", "N|all", [this](const std::string& text) { options_.set_steps(text); },
+        "Stop when a step beyond these would begin (default 3)");
+    parser.option(
+        "--files", "safe|discard|direct", [this](const std::string& text) { options_.files = parse_files(text); },
+        "Deliver the new files that are sure to be right (the default), deliver none, or write in place with no "
+        "sandbox");
     parser.flag("--layers", layers_, "Add a table of every layer");
     output_.declare_formats(parser);
     output_.declare_traces(parser);
@@ -32,13 +33,8 @@ class RunCommand final : public Command {
     const Options& device = device_.values;
     options_.device = {.gpu = device.gpu, .memory = device.memory, .allocator = device.allocator, .job = device.job};
     options_.as_torchrun = device_.given.contains("world-size");
-    // The script may change the current folder.
-    if (!output_.save.empty()) output_.save = std::filesystem::absolute(output_.save);
-    for (auto& [format, file] : output_.files) {
-      if (file != "-") file = std::filesystem::absolute(file);
-    }
     const bool prints_text = output_.printed_format() == Format::text;
-    const auto run_script = [&] { return engine().run(command_, options_); };
+    const auto run_script = [&] { return dryfit::run(command_, options_); };
     const RunResult result = prints_text ? run_script() : diverted(run_script);
     if (!device_.given.contains("gpu") && script_is_given_a_card()) {
       tell("dryfit: the --gpu after the script went to the script. dryfit's own options come before it.");

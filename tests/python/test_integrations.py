@@ -3,26 +3,26 @@
 import importlib
 import importlib.util
 import sys
-import types
 
 import pytest
 
 import dryfit
 from dryfit import _front, _integrations
-from dryfit._patches import Patches
+from dryfit._script.process import Process
 
 
 @pytest.mark.parametrize("library", _integrations.libraries(), ids=lambda library: library.package)
-def test_every_patch_finds_its_target(library):
+def test_every_patch_finds_its_target(library, tmp_path):
     if importlib.util.find_spec(library.package) is None:
         pytest.skip(f"{library.package} is not installed")
-    for name in (*dict(library.gpu_hooks), *dict(library.dry_run_hooks), *library.caching_modules):
+    for name in (*dict(library.gpu_hooks), *dict(library.command_hooks), *library.caching_modules):
         importlib.import_module(name)
-    with dryfit.virtual_gpu(), Patches() as patches:
+    process = Process(str(tmp_path), {}, is_sandboxed=True)
+    with dryfit.virtual_gpu(), process.patches:
         for name, hook in library.gpu_hooks:
             hook(_front.current(), sys.modules[name])
-        for name, hook in library.dry_run_hooks:
-            hook(types.SimpleNamespace(patches=patches), sys.modules[name])
+        for name, hook in library.command_hooks:
+            hook(process, sys.modules[name])
 
 
 @pytest.mark.parametrize(("version", "missing"), [("1.9.4", []), ("1.10.0", ["drifted.moved", "save in drifted"])])

@@ -7,7 +7,7 @@ from conftest import ROOT
 
 SHARED = {"base", "compat"}  # Their headers are open to the other folders.
 # The folders whose public headers each may include, besides its own.
-MAY_USE = {"base": set(), "preload": set(), "compat": {"base"}, "core": {"base"}}
+MAY_USE = {"base": set(), "preload": {"base"}, "compat": {"base"}, "core": {"base"}}
 MAY_USE |= {name: {"base", "core"} for name in ("report", "launch")}
 MAY_USE["device"] = {"base", "core", "compat"}
 MAY_USE["workload"] = MAY_USE["device"] | {"device"}
@@ -20,6 +20,7 @@ WITHOUT_TORCH = ["base", "core", "report", "launch", "preload", "cli"]
 HEADERS = {
     "base": "error units",
     "report": "report internal/rank_summary",
+    "launch": "run internal/command",
     "device": "virtual_gpu rule scope frontend",
     "workload": "workload module_workload registry checkpoint lean separate internal/training_step internal/apply_case "
     "internal/saved_bytes internal/optimizer internal/gradient_scaler",

@@ -10,6 +10,7 @@ import textwrap
 import pytest
 import torch
 from conftest import ROOT
+from dry_runs import dry  # noqa: F401
 
 import dryfit
 
@@ -32,11 +33,12 @@ def train(batch=64, steps=100, after_step=lambda step: None):
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, tmp_path_factory):
     def start(body, *words, name="train.py"):
         (tmp_path / name).write_text(LOOP + textwrap.dedent(body))
         command = [sys.executable, "-m", "dryfit", "run", *words]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+        environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path_factory.getbasetemp())}
+        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
 
     return start
 
@@ -84,7 +86,7 @@ def test_ctrl_c_still_gives_the_report(run):
     assert "NO VERDICT" in done.stderr and "Peak " in done.stderr
 
 
-def test_no_checkpoint_is_written_and_no_real_one_is_lost(run, tmp_path):
+def test_without_a_sandbox_no_checkpoint_is_written_and_no_real_one_is_lost(run, tmp_path):
     real = ["a.pt", "b.pt", "c.pt", "d.pt", "e.pt", "f.pkl", "g.safetensors", "old.ckpt", "exit.pt", "hf/config.json"]
     (tmp_path / "hf").mkdir()
     for name in real:
@@ -114,16 +116,16 @@ def test_no_checkpoint_is_written_and_no_real_one_is_lost(run, tmp_path):
         torch.save(torch.arange(3), file)
     print(os.environ["WANDB_MODE"])
     """
-    done = run(body, "train.py")
+    done = run(body, "--files", "direct", "train.py")
     assert (done.returncode, done.stdout) == (0, "disabled\n"), done.stderr
     files = {str(path.relative_to(tmp_path)): path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     assert {name: files.pop(name) for name in real} == dict.fromkeys(real, b"real")
     assert set(files) == {"train.py", "kept.pt"}
     assert torch.load(tmp_path / "kept.pt").tolist() == [0, 1, 2]
-    assert all(name in done.stderr for name in [*real[:-2], "hf", "sharded", "new.pt"])
+    assert [name for name in [*real[:-2], "hf", "sharded", "new.pt"] if name not in done.stderr] == []
 
 
-def test_other_ways_of_saving_lose_no_real_file(run, tmp_path):
+def test_without_a_sandbox_other_ways_of_saving_lose_no_real_file(run, tmp_path):
     real = ["last.pt", "plus.pkl", "a.gz", "a.bz2", "a.onnx", "swap.tar", "numpy.pt", "state.pt", "out/old.pt"]
     real += ["old.pkl", "table.npy"]
     (tmp_path / "out").mkdir()
@@ -149,7 +151,7 @@ def test_other_ways_of_saving_lose_no_real_file(run, tmp_path):
     with open("notes.dat", "w+b") as file:
         file.write(b"mine"); file.seek(0); print(file.read(), torch.load("state.pt"))
     """
-    done = run(body, "train.py")
+    done = run(body, "--files", "direct", "train.py")
     assert (done.returncode, done.stdout) == (0, "b'mine' {'epoch': 1}\n"), done.stderr
     files = {str(path.relative_to(tmp_path)): path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     del files["train.py"]
@@ -172,6 +174,7 @@ def test_a_scripts_own_settings_and_habits_are_followed(run):
     import dataclasses, os
     os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
     Result = dataclasses.make_dataclass("Result", ["scores"])
+    Result.__module__ = __name__
     critic, maker = (nn.Linear(1000, 1000, bias=False).cuda(int(os.environ["LOCAL_RANK"])) for _ in range(2))
     optimizers = [torch.optim.SGD(model.parameters()) for model in (critic, maker)]
     for step in range(100):
@@ -258,8 +261,77 @@ def test_weights_built_or_loaded_on_the_host_take_no_memory(run, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "body",
+    [
+        "while True:\n    try: train()\n    except: pass",
+        "import threading; threading.Thread(target=threading.Event().wait).start(); train()",
+    ],
+    ids=["swallowed", "thread"],
+)
+def test_the_stop_cannot_be_held_up(run, body):
+    done = run(body, "--json", "train.py")
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["fits"], len(result["memory"]["step_peaks_bytes"])) == (0, True, 3)
+
+
+def test_a_loop_that_waits_for_a_made_up_value_is_stopped_but_not_a_long_one(run):
+    body = """
+    error = torch.randn(2000, device="cuda").norm()
+    for _ in range(6000):
+        error.item()
+    while error.item() > 1e-6:
+        pass
+    """
+    result = json.loads(run(body, "--json", "train.py").stdout)
+    assert result["verdict"] == "none" and "The loop at train.py:20 was stopped" in result["warnings"][0]
+
+
+def test_sigterm_gives_the_report_even_if_the_script_ignores_it(dry):
+    ending = (
+        "import signal, time; signal.signal(15, signal.SIG_IGN); train(steps=2); print(flush=True); time.sleep(600)"
+    )
+    dry.write("train.py", LOOP + ending)
+    process = dry.start("train.py")
+    process.stdout.readline()
+    process.terminate()
+    report = process.communicate(timeout=100)[1]
+    assert process.returncode == 143 and "NO VERDICT" in report and "Peak " in report
+
+
+@pytest.mark.parametrize(("words", "steps"), [([], 3), (["--steps", "all"], 5)])
+def test_steps_are_found_without_an_optimizer(run, words, steps):
+    body = """
+    model = nn.Linear(512, 512, bias=False).cuda()
+    for turn in range(10):
+        model(torch.randn(8, 512, device="cuda")).sum().backward()
+        if turn % 2:
+            model.weight.data.add_(model.weight.grad, alpha=-0.1)
+            model.zero_grad()
+    """
+    result = json.loads(run(body, "--json", *words, "train.py").stdout)
+    assert (len(result["memory"]["step_peaks_bytes"]), result["flops"]["forward"]) == (steps, 2 * 2 * 8 * 512 * 512)
+
+
+@pytest.mark.parametrize(
+    ("work", "verdict"),
+    [("train(batch=10**6)", "does-not-fit"), ("train(steps=2), os.kill(os.getpid(), 9)", "none")],
+)
+def test_a_child_that_fails_unnoticed_gets_no_fit(run, work, verdict):
+    body = f"import multiprocessing, os\nchild = multiprocessing.Process(target=lambda: ({work}))\n"
+    done = run(body + "child.start(); child.join(); train()", "--json", "--gpu", "t4", "train.py")
+    assert json.loads(done.stdout)["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
     ("words", "message"),
-    [([], "Name a script"), (["--steps", "0", "x.py"], "1 or more"), (["python", "x.py"], "Leave out the launcher")],
+    [
+        ([], "Name a script"),
+        (["--steps", "0", "x.py"], "1 or more"),
+        (["x.py"], "no script or program x.py"),
+        (["--files", "all", "x.py"], "safe, discard or direct"),
+        (["sbatch", "x.sh"], "out of dryfit's reach"),
+        (["--rank", "2", "x.py"], "--rank"),
+    ],
 )
 def test_wrong_usage(cli, words, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -10,7 +10,6 @@
 #include "dryfit/fit.h"
 #include "dryfit/internal/launch.h"
 #include "dryfit/operator_report.h"
-#include "dryfit/run.h"
 #include "dryfit/study.h"
 #include "dryfit/timeable.h"
 
@@ -27,7 +26,6 @@ struct Engine {
   std::vector<Fit> (*fit_on_every_gpu)(const Workload&, const Options&, FitGoal);
   std::shared_ptr<const Workload> (*find_workload)(std::string_view model);
   std::vector<std::string> (*workload_names)();
-  RunResult (*run)(const std::vector<std::string>& command, const RunOptions&);
   Study (*measure)(const std::vector<std::string>& models, const Options&, const MeasureOptions&);
   Profile (*time_timeable)(std::string_view name, const ProfileOptions&);
   std::vector<TimedOutcome> (*time_all_timeables)(const ProfileOptions&);
@@ -41,7 +39,6 @@ struct Engine {
 /// What the program that the commands run in offers them.
 struct Host {
   std::string torch_version;
-  std::string python;              ///< The interpreter's path; empty in a C++ program.
   const Engine* engine = nullptr;  ///< Null until torch is loaded.
 };
 

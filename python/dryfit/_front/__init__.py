@@ -10,7 +10,7 @@ from dryfit._patches import Patches
 
 _USER, _LIBRARY, _BOUNDARY = range(3)
 # Frames above these belong to whoever called dryfit, not to the model.
-_ENTRY_POINTS = ("_model.py", "_api.py", "_fit.py", "__main__.py", "_script/__init__.py")
+_ENTRY_POINTS = ("_model.py", "_api.py", "_fit.py", "__main__.py")
 _open: "Front | None" = None
 
 
@@ -29,8 +29,7 @@ class Front:
             self.imports = ImportHooks(patches)
             kernels.install(patches, gpu, self.imports)
             distributed.install(patches, gpu, self.imports)
-            self._saver_patches = patches.enter_context(Patches())
-            self.savers = savers.Savers(self._saver_patches, gpu, self.imports)
+            self.savers = savers.Savers(patches, gpu, self.imports)
             self.moves = moves.Moves(patches)
             self.modules = modules.ModuleTracker(patches, gpu)
             self.steps = steps.StepTracker(patches, gpu, self.modules)
@@ -38,10 +37,6 @@ class Front:
                 library.install_on_gpu(self)
             on_failure.pop_all()
         _open = self
-
-    def keep_savers_guarded(self) -> None:
-        """Leaves the guards on saving in place when the virtual GPU closes."""
-        self.patches.callback(self._saver_patches.pop_all)
 
     def close(self) -> None:
         global _open

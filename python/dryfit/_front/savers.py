@@ -1,4 +1,4 @@
-"""Keeps checkpoints of tensors without contents from being written."""
+"""Keeps checkpoints of tensors without contents from being written, unless a sandbox takes them."""
 
 import contextlib
 import functools
@@ -58,6 +58,7 @@ class Savers:
     def __init__(self, patches: Patches, gpu: _C.VirtualGpu, imports: ImportHooks) -> None:
         self.skipped: dict[str, Any] = {}  # By absolute path: what torch.save was given, without contents, or None.
         self.protects: Callable[[Any], bool] = lambda _path: False  # Files that not even real contents may replace.
+        self.instead_of_skipping: Callable[[], None] | None = None  # If set, it is called and the save goes on.
         self._patches = patches
         self._gpu = gpu
         for owner in (torch, torch.serialization):
@@ -70,8 +71,14 @@ class Savers:
             "torch.onnx", lambda module: self.guard(module, "export", lambda model, *_, **__: lacks_contents(model))
         )
 
+    def lets_through(self) -> bool:
+        """Whether a checkpoint without contents, which is about to be saved, may really be."""
+        if self.instead_of_skipping is not None:
+            self.instead_of_skipping()
+        return self.instead_of_skipping is not None
+
     def note(self, what: str) -> None:
-        if _C.current_gpu() is self._gpu:
+        if _C.current_gpu() is not None:
             self._gpu.assume(f"Skipped {what}: the tensors have no real contents.")
 
     def skip(self, target: Any, remembered: Any = None) -> None:
@@ -88,7 +95,7 @@ class Savers:
     def _guarded_save(self, save: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(save)
         def guarded(obj: object, f: Any, *args: Any, **kwargs: Any) -> None:
-            if self.protects(f) or lacks_contents(obj):
+            if self.protects(f) or (lacks_contents(obj) and not self.lets_through()):
                 self.skip(f, _outline(obj) if _C.current_gpu() else None)
             else:
                 save(obj, f, *args, **kwargs)
@@ -104,7 +111,8 @@ class Savers:
         @functools.wraps(original)
         def guarded(*args: Any, **kwargs: Any) -> Any:
             paths = [value for value in (*args, *kwargs.values()) if _is_path(value)]
-            if not (applies(*args, **kwargs) or any(map(self.protects, paths[:1]))):
+            is_skipped = applies(*args, **kwargs) and not self.lets_through()
+            if not (is_skipped or any(map(self.protects, paths[:1]))):
                 return original(*args, **kwargs)
             if paths:
                 self.skip(paths[0])

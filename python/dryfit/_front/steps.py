@@ -8,56 +8,48 @@ import torch
 from torch.optim import optimizer as optimizers
 
 from dryfit import _C
+from dryfit._front.manual_updates import ManualUpdates
 from dryfit._front.modules import ModuleTracker
 from dryfit._patches import Patches
 from dryfit._tensors import tensors_in
 
 
 def _trained_by(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
-    return [each for group in optimizer.param_groups for each in group["params"] if each.requires_grad and each.is_cuda]
+    return [each for group in optimizer.param_groups for each in group["params"] if each.requires_grad]
 
 
-class StepTracker:
-    def __init__(self, patches: Patches, gpu: _C.VirtualGpu, modules: ModuleTracker) -> None:
-        self.before_update: Callable[[torch.optim.Optimizer], None] = lambda _: None
-        self._gpu = gpu
-        self._modules = modules
+def _in_backward() -> bool:
+    return torch._C._current_graph_task_id() >= 0
+
+
+class StepFinder:
+    """A step ends with an update of the weights. This works on any device."""
+
+    def __init__(self, patches: Patches) -> None:
+        self.before_update: Callable[[torch.optim.Optimizer | None], None] = lambda _: None
+        """Called where a script may be stopped: before an optimizer's update, or after one that was written by hand."""
+        self.on_step_end: Callable[[bool], None] = lambda _: None
+        """Its argument is true for a second optimizer's update, which extends the step that has just ended."""
+        self.finds_manual_updates = False
+        self.done = 0
         self._had_backward = False
         self._updated_in_backward = False
-        self._steps_done = 0
         self._optimizers_of_last_step: list[weakref.ref[torch.optim.Optimizer]] = []
+        self._turns = weakref.WeakKeyDictionary[torch.optim.Optimizer, int]()
+        self._manual = ManualUpdates(self._end_manual_step)
+        patches.callback(self._manual.forget)
         patches.enter_context(optimizers.register_optimizer_step_pre_hook(self._begin_update))
         patches.enter_context(optimizers.register_optimizer_step_post_hook(self._end_update))
-        self._turns = weakref.WeakKeyDictionary[torch.optim.Optimizer, int]()
-        initialise = torch.optim.Optimizer.__init__
-
-        def noting_initialise(optimizer: torch.optim.Optimizer, /, *args: Any, **kwargs: Any) -> None:
-            initialise(optimizer, *args, **kwargs)
-            self._turns[optimizer] = 0
-
-        patches.set(torch.optim.Optimizer, "__init__", noting_initialise)
-        run_backward = torch.autograd._engine_run_backward
-
-        def tracked_backward(*args: Any, **kwargs: Any) -> Any:
-            # The switch is per thread, and this may not be the thread that opened the GPU.
-            with torch.autograd.set_multithreading_enabled(False):
-                gradients = run_backward(*args, **kwargs)
-            if torch._C._current_graph_task_id() < 0:
-                self._had_backward = True
-                modules.label_state()
-                if self._updated_in_backward:
-                    self._end_step(None)
-            return gradients
-
-        patches.set(torch.autograd, "_engine_run_backward", tracked_backward)
+        patches.wrap(torch.optim.Optimizer, "__init__", self._initialise)
+        patches.wrap(torch.autograd, "_engine_run_backward", self._run_backward)
 
     def would_begin(self, optimizer: torch.optim.Optimizer | None) -> int:
         """The number of the step that this update belongs to. A second optimizer's, as in a GAN, is the same."""
-        if not self._steps_done or torch._C._current_graph_task_id() >= 0:
-            return self._steps_done + 1
+        if not self.done or _in_backward():
+            return self.done + 1
         others = [reference() for reference in self._optimizers_of_last_step]
         takes_its_turn = optimizer is not None and others and None not in others and optimizer not in others
-        return self._steps_done + (0 if takes_its_turn or not self._had_backward else 1)
+        return self.done + (0 if takes_its_turn or not self._had_backward else 1)
 
     def behind(self, turns: int) -> list[torch.optim.Optimizer]:
         """The optimizers that have updated fewer times than this, and whose parameters no other has."""
@@ -65,49 +57,113 @@ class StepTracker:
         return [
             optimizer
             for optimizer, taken in self._turns.items()
-            if taken < turns and any(id(each) not in served for each in _trained_by(optimizer))
+            if taken < turns and any(id(each) not in served and self._counts(each) for each in _trained_by(optimizer))
         ]
+
+    def finish(self) -> None:
+        """Ends the last step, if nothing has followed its update by hand."""
+        if self._manual.has_happened():
+            self._manual.forget()
+            self._end_step(None)
+
+    def _counts(self, parameter: torch.Tensor) -> bool:
+        return True
+
+    def _set_phase(self, phase: _C.Phase) -> None:
+        pass
+
+    def _label(self, optimizer: torch.optim.Optimizer | None) -> None:
+        pass
+
+    def _initialise(self, initialise: Any, optimizer: torch.optim.Optimizer, /, *args: Any, **kwargs: Any) -> None:
+        initialise(optimizer, *args, **kwargs)
+        self._turns[optimizer] = 0
+        self._manual.forget()
+
+    def _run_backward(self, run: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if _in_backward():
+            return run(outputs, *args, **kwargs)
+        self._manual.check()
+        gradients = run(outputs, *args, **kwargs)
+        self._had_backward = True
+        self._label(None)
+        if self._updated_in_backward:
+            self._end_step(None)
+        elif self.finds_manual_updates and not self._turns:
+            self._manual.watch(outputs)
+        return gradients
+
+    def _end_manual_step(self) -> None:
+        self._end_step(None)
+        self._had_backward = True  # The next update would begin a new step.
+        self.before_update(None)
 
     def _end_step(self, optimizer: torch.optim.Optimizer | None) -> None:
         number = self.would_begin(optimizer)
-        self._gpu.end_step(extends_last=number == self._steps_done)
-        if number > self._steps_done:
+        extends_last = number == self.done
+        if not extends_last:
             self._optimizers_of_last_step.clear()
         if optimizer is not None:
             self._optimizers_of_last_step.append(weakref.ref(optimizer))
-        self._steps_done = number
+        self.done = number
         self._had_backward = self._updated_in_backward = False
+        self.on_step_end(extends_last)
 
     def _begin_update(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         if not callable(closure):
             self.before_update(optimizer)
-            self._gpu.set_phase(_C.Phase.optimizer)
+            self._set_phase(_C.Phase.optimizer)
             return None
 
         # Forward and backward then run inside the optimizer's step, and the update begins after them.
         def tracked_closure() -> Any:
-            self._gpu.set_phase(_C.Phase.forward)
+            self._set_phase(_C.Phase.forward)
             loss = closure()
             self.before_update(optimizer)
-            self._gpu.set_phase(_C.Phase.optimizer)
+            self._set_phase(_C.Phase.optimizer)
             return loss
 
         return (args[0], *args[2:]), {**kwargs, "closure": tracked_closure}
 
     def _end_update(self, optimizer: torch.optim.Optimizer, *_arguments: Any) -> None:
         self._turns[optimizer] = self._turns.get(optimizer, 0) + 1
-        in_backward = torch._C._current_graph_task_id() >= 0
-        names = {} if in_backward else self._modules.label_state()
-        for group in optimizer.param_groups:
-            for parameter in group["params"]:
-                name = names.get(id(parameter), "")
-                if not name and not in_backward and parameter.is_cuda:
-                    self._gpu.add_parameter(parameter, f"<parameter {id(parameter):x}>")
-                for state in tensors_in(optimizer.state.get(parameter)):
-                    self._gpu.label(state, _C.Category.optimizer, name)
-        self._gpu.set_phase(_C.Phase.forward)
-        if in_backward:
+        self._label(optimizer)
+        self._set_phase(_C.Phase.forward)
+        if _in_backward():
             self._updated_in_backward = True
         else:
             self._end_step(optimizer)
+
+
+class StepTracker(StepFinder):
+    """Tells the virtual GPU of the steps."""
+
+    def __init__(self, patches: Patches, gpu: _C.VirtualGpu, modules: ModuleTracker) -> None:
+        super().__init__(patches)
+        self._gpu = gpu
+        self._modules = modules
+        self.on_step_end = gpu.end_step
+
+    def _counts(self, parameter: torch.Tensor) -> bool:
+        return parameter.is_cuda
+
+    def _set_phase(self, phase: _C.Phase) -> None:
+        self._gpu.set_phase(phase)
+
+    def _run_backward(self, run: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        # The switch is per thread, and this may not be the thread that opened the GPU.
+        with torch.autograd.set_multithreading_enabled(False):
+            return super()._run_backward(run, outputs, *args, **kwargs)
+
+    def _label(self, optimizer: torch.optim.Optimizer | None) -> None:
+        names = {} if _in_backward() else self._modules.label_state()
+        if optimizer is None:
+            return
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                name = names.get(id(parameter), "")
+                if not name and not _in_backward() and parameter.is_cuda:
+                    self._gpu.add_parameter(parameter, f"<parameter {id(parameter):x}>")
+                for state in tensors_in(optimizer.state.get(parameter)):
+                    self._gpu.label(state, _C.Category.optimizer, name)

@@ -1,7 +1,7 @@
 """All that dryfit knows about other libraries: one module for each, which defines `library`.
 
-Every Python process of a dry run imports them all as it starts. So they import torch, `_C` and their own library only
-inside their functions.
+Every Python process of a user's command imports them all as it starts. So they import torch, `_C` and their own library
+only inside their functions.
 """
 
 from __future__ import annotations
@@ -19,10 +19,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dryfit._front import Front
     from dryfit._imports import ImportHooks
-    from dryfit._script import Process
+    from dryfit._script.process import Process
 
     GpuHook = Callable[[Front, Any], None]
-    DryRunHook = Callable[[Process, Any], None]
+    CommandHook = Callable[[Process, Any], None]
 
 
 @dataclasses.dataclass
@@ -31,27 +31,27 @@ class Library:
     newest_known: str
     """The newest release, as MAJOR.MINOR, that the hooks were checked against."""
     environment: dict[str, str] = dataclasses.field(default_factory=dict)
-    """Set in a dry run, before the library is imported."""
+    """Set as each Python process of a command starts. "{folder}" is a folder that is deleted after the run."""
     caching_modules: tuple[str, ...] = ()
     """These remember answers about the GPU, which must not pass between the virtual one and the machine's own."""
     gpu_hooks: list[tuple[str, GpuHook]] = dataclasses.field(default_factory=list)
-    dry_run_hooks: list[tuple[str, DryRunHook]] = dataclasses.field(default_factory=list)
+    command_hooks: list[tuple[str, CommandHook]] = dataclasses.field(default_factory=list)
 
     def on_gpu(self, module: str) -> Callable[[GpuHook], None]:
         """Decorates `hook(front, module)`, which runs once a virtual GPU is open and the module is imported."""
         return lambda hook: self.gpu_hooks.append((module, hook))
 
-    def in_dry_run(self, module: str) -> Callable[[DryRunHook], None]:
-        """Decorates `hook(process, module)`, which runs when a process of `dryfit run` imports the module."""
-        return lambda hook: self.dry_run_hooks.append((module, hook))
+    def in_command(self, module: str) -> Callable[[CommandHook], None]:
+        """Decorates `hook(process, module)`, which runs when a process of a user's command imports the module."""
+        return lambda hook: self.command_hooks.append((module, hook))
 
     def install_on_gpu(self, front: Front) -> None:
         self._forget_cached_answers()
         front.patches.callback(self._forget_cached_answers)
         self._install(self.gpu_hooks, front, front.imports, front.gpu.warn)
 
-    def install_in_dry_run(self, process: Process) -> None:
-        self._install(self.dry_run_hooks, process, process.imports, process.warn)
+    def install_in_command(self, process: Process) -> None:
+        self._install(self.command_hooks, process, process.imports, process.warn)
 
     def _install(self, hooks: list[Any], context: object, imports: ImportHooks, warn: Callable[[str], None]) -> None:
         def run(hook: Callable[[Any, Any], None], module: Any) -> None:

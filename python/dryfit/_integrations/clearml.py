@@ -1,5 +1,18 @@
-"""ClearML, kept offline in a dry run."""
+"""ClearML, kept offline."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from dryfit._integrations import Library
 
-library = Library("clearml", newest_known="2.0", environment={"CLEARML_OFFLINE_MODE": "1"})
+if TYPE_CHECKING:
+    from dryfit._script.process import Process
+
+library = Library("clearml", newest_known="2.1", environment={"CLEARML_OFFLINE_MODE": "1"})
+
+
+@library.in_command("clearml.utilities.check_updates")
+def _ask_for_no_update(process: Process, module: Any) -> None:
+    """Even offline, it would send its version to its makers."""
+    process.patches.wrap(module.CheckPackageUpdates, "check_new_package_available", lambda *_args, **_kwargs: None)

@@ -1,18 +1,20 @@
-"""transformers: its checkpoints, tied weights and kernels from the Hub."""
+"""transformers: its checkpoints, loading without weights, and kernels from the Hub."""
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Any
 
 from dryfit._integrations import Library
 
 if TYPE_CHECKING:
     from dryfit._front import Front
-    from dryfit._script import Process
+    from dryfit._script.process import Process
 
 library = Library(
     "transformers",
     newest_known="5.27",
+    environment={"DISABLE_SAFETENSORS_CONVERSION": "1"},  # It would open a pull request on the model's repository.
     caching_modules=("transformers.integrations.moe", "transformers.utils.import_utils"),
 )
 _ROWS_COMPARED = 64
@@ -39,7 +41,7 @@ def _leave_out_hub_kernels(front: Front, module: Any) -> None:
     front.patches.wrap(module.PreTrainedModel, "set_use_kernels", keep_torchs_own)
 
 
-@library.in_dry_run("transformers.modeling_utils")
+@library.in_command("transformers.modeling_utils")
 def _tie_only_equal_weights(process: Process, module: Any) -> None:
     """transformers keeps two weights apart if a checkpoint has different values for them. Weights without contents
     cannot show that, so the checkpoint itself is asked."""
@@ -47,9 +49,12 @@ def _tie_only_equal_weights(process: Process, module: Any) -> None:
     def differ(model: Any, pair: tuple[str, str]) -> bool:
         if not all(name in process.checkpoints and model.get_parameter(name).dim() > 0 for name in pair):
             return False
+        first_reader, second_reader = (process.checkpoints[name] for name in pair)
+        if first_reader is None or second_reader is None:
+            # With no values to ask, the configuration decides. The T5 family's says so in a way of its own.
+            return pair[0].startswith("lm_head") and getattr(model.config, "scale_decoder_outputs", None) is False
         rows = min(_ROWS_COMPARED, *(len(model.get_parameter(name)) for name in pair))
-        first, second = (process.checkpoints[name](name)[:rows].float() for name in pair)
-        return not first.equal(second)
+        return not first_reader(pair[0])[:rows].float().equal(second_reader(pair[1])[:rows].float())
 
     def tie_weights(original: Any, model: Any, missing_keys: set[str] | None = None, *args: Any, **kwargs: Any) -> Any:
         if missing_keys is not None:  # Only `from_pretrained` passes them.
@@ -59,3 +64,43 @@ def _tie_only_equal_weights(process: Process, module: Any) -> None:
         return original(model, missing_keys, *args, **kwargs)
 
     process.patches.wrap(module.PreTrainedModel, "tie_weights", tie_weights)
+
+
+@library.in_command("transformers.modeling_utils")
+def _load_from_configuration_alone(process: Process, module: Any) -> None:
+    """Where there are no safetensors headers to read, the model's own shapes stand in for a checkpoint."""
+    from dryfit._script import hollow_safetensors
+
+    no_checkpoint = os.path.join(process.folder, f"no-weights-{os.getpid()}.safetensors")
+
+    def find_files(original: Any, **arguments: Any) -> Any:
+        source = arguments["pretrained_model_name_or_path"]
+        if not process.fetches_no_weights or source is None or arguments["gguf_file"] is not None:
+            return original(**arguments)
+        try:
+            # Any other format would have to be downloaded whole.
+            files, metadata = original(**arguments | ({} if os.path.exists(source) else {"use_safetensors": True}))
+            if all(map(hollow_safetensors.could_hold_weights, files)):
+                return files, metadata
+        except OSError:
+            pass
+        process.assume(hollow_safetensors.CONFIGURATION_ALONE.format(source))
+        # If the configuration names no dtype, transformers takes that of the checkpoint's first tensor.
+        hollow_safetensors.write(no_checkpoint, {"any": {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}})
+        return [no_checkpoint], None
+
+    load = module.PreTrainedModel._load_pretrained_model
+
+    def load_shapes(model: Any, state_dict: Any, checkpoint_files: Any, *args: Any, **kwargs: Any) -> Any:
+        if checkpoint_files == [no_checkpoint]:
+            from dryfit._script.light_safetensors import without_contents
+
+            tied = model.all_tied_weights_keys
+            if getattr(model.config, "scale_decoder_outputs", None) is False:
+                tied.pop("lm_head.weight", None)
+            shapes = {name: value for name, value in model.state_dict().items() if name not in tied}
+            state_dict = {name: without_contents(value.shape, value.dtype) for name, value in shapes.items()}
+        return load(model, state_dict, checkpoint_files, *args, **kwargs)
+
+    process.patches.wrap(module, "_get_resolved_checkpoint_files", find_files)
+    process.patches.set(module.PreTrainedModel, "_load_pretrained_model", staticmethod(load_shapes))

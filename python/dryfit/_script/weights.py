@@ -3,7 +3,6 @@
 import functools
 import os
 import zipfile
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,12 +12,10 @@ from torch.utils import _pytree as pytree
 from dryfit import _C
 from dryfit._front.savers import Savers
 from dryfit._patches import Patches
+from dryfit._script.process import Process
 from dryfit._tensors import tensors_in
 
 _LARGE_FILE_BYTES = 64 << 20
-
-Checkpoints = dict[str, Callable[[str], Any]]
-"""For each name in the checkpoints read so far: what gives the file's real tensor, or something that slices like it."""
 
 
 def is_large_file(path: Any) -> bool:
@@ -28,6 +25,13 @@ def is_large_file(path: Any) -> bool:
 def _empty_parameter(_module: nn.Module, _name: str, parameter: nn.Parameter | None) -> None:
     if parameter is not None and not nn.parameter.is_lazy(parameter):
         _C.leave_without_contents(parameter)
+
+
+def forget_all(model: Any) -> Any:
+    """For a model whose weights should have been loaded: not even its small ones are right."""
+    for tensor in model.state_dict().values():
+        _C.leave_without_contents(tensor, True)
+    return model
 
 
 def _guard_initialisers(patches: Patches) -> None:
@@ -42,7 +46,7 @@ def _guard_initialisers(patches: Patches) -> None:
         patches.set(nn.init, name, initialise)
 
 
-def _guard_load(patches: Patches, savers: Savers, checkpoints: Checkpoints) -> None:
+def _guard_load(process: Process, savers: Savers) -> None:
     load = torch.load
 
     @functools.wraps(load)
@@ -58,18 +62,31 @@ def _guard_load(patches: Patches, savers: Savers, checkpoints: Checkpoints) -> N
             _C.leave_without_contents(tensor)
         if isinstance(f, (str, os.PathLike)) and isinstance(loaded, dict):
             again = {**kwargs, "mmap": is_mappable}
-            checkpoints.update(dict.fromkeys(loaded, lambda name: load(f, "cpu", *args, **again)[name]))
+            process.checkpoints.update(dict.fromkeys(loaded, lambda name: load(f, "cpu", *args, **again)[name]))
         return loaded
 
     for owner in (torch, torch.serialization):
-        patches.set(owner, "load", load_lightly)
+        process.patches.set(owner, "load", load_lightly)
 
 
 def _unwritten(outline: torch.Tensor, device: Any) -> torch.Tensor:
     return torch.empty_like(outline, device="cuda").to(device) if outline.is_meta else outline
 
 
-def install(patches: Patches, savers: Savers, checkpoints: Checkpoints) -> None:
-    patches.enter_context(nn.modules.module.register_module_parameter_registration_hook(_empty_parameter))
-    _guard_initialisers(patches)
-    _guard_load(patches, savers, checkpoints)
+def _watch_reads(process: Process) -> None:
+    """These read a tensor's memory directly. The virtual GPU notices every other way."""
+
+    def read(original: Any, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        if tensor.is_cpu and torch._C._has_storage(tensor) and not _C.has_contents(tensor.untyped_storage()):
+            process.made_up()
+        return original(tensor, *args, **kwargs)
+
+    for name in ("numpy", "tolist", "__dlpack__"):
+        process.patches.wrap(torch.Tensor, name, read)
+
+
+def install(process: Process, savers: Savers) -> None:
+    process.patches.enter_context(nn.modules.module.register_module_parameter_registration_hook(_empty_parameter))
+    _guard_initialisers(process.patches)
+    _guard_load(process, savers)
+    _watch_reads(process)

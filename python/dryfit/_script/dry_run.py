@@ -1,0 +1,62 @@
+"""`dryfit run`, inside one Python process: it opens the virtual GPU once torch is imported."""
+
+import ctypes
+import json
+import os
+from typing import Any
+
+from dryfit._script import launchers
+from dryfit._script.supervised import SupervisedProcess
+
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+
+
+def start(process: SupervisedProcess) -> None:
+    process.is_virtual = True
+    if launchers.launched_by_dryfit(process):
+        os.environ.update(launchers.environment_of(launchers.job_of(process)))
+    # This hides a real GPU from other CUDA libraries and child processes. No script sees it in os.environ.
+    if os.environ.get(_VISIBLE_GPUS) == "":
+        del os.environ[_VISIBLE_GPUS]
+    os.putenv(_VISIBLE_GPUS, "")
+    process.imports.after("torch", lambda torch: _open_gpu(process, torch))
+
+
+def _open_gpu(process: SupervisedProcess, torch: Any) -> None:
+    from dryfit import _C, _front
+    from dryfit._script import training
+
+    settings, job = process.settings, _C.Job()
+    for name, value in launchers.job_of(process).items():
+        setattr(job, name, value)
+    card = os.path.join(process.folder, f"gpu-{os.getpid()}.json")
+    with open(card, "w") as file:
+        json.dump(settings["gpu"], file)
+    gpu = _C.VirtualGpu(card, settings["memory"], settings["allocator"], settings["overcommit"], job)
+    opened_in = os.getpid()
+    front = _front.current()
+    assert front is not None
+    training.install(process, front)
+
+    def initialise_cuda(original: Any) -> None:
+        process.begin_work()
+        original()
+
+    def leave_results(end: str) -> None:
+        # A forked process, such as a data loader's worker, has a copy of its parent's GPU.
+        if process.result_path or (os.getpid() == opened_in and gpu.peak_reserved_bytes):
+            process.begin_work()
+            front.steps.finish()
+            front.modules.label_state()
+            gpu.recording.save(process.result_path + ".recording")
+            process.leave(".end", {"end": end, "failures": torch._C._accelerator_getDeviceStats(0)["num_ooms"]})
+
+    def end_step(extends_last: bool) -> None:
+        process.begin_work()
+        gpu.end_step(extends_last)
+
+    process.patches.wrap(torch.cuda, "_lazy_init", initialise_cuda)
+    front.steps.on_step_end = end_step
+    process.at_end(leave_results)
+    # Python's shutdown would free tensors on a GPU that is half taken apart.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(gpu))

@@ -1,0 +1,42 @@
+"""What a training script needs beyond an open virtual GPU: a stop, weights without contents, and guarded saving."""
+
+import torch
+
+from dryfit._front import Front
+from dryfit._script import checkpoints, files, loops, weights
+from dryfit._script.process import Process
+
+_MOST_STEPS_WAITED = 32
+
+
+def install(process: Process, front: Front) -> None:
+    front.moves.restores = False
+    front.steps.finds_manual_updates = True
+    weights.install(process, front.savers)
+    if process.is_sandboxed:
+        checkpoints.install(process, front.savers)
+    else:
+        files.CheckpointFiles(process.patches, front.savers)
+    spins = loops.SpinWatch(process, front.steps)
+
+    def note_made_up_value() -> None:
+        process.made_up()
+        spins.count_value()
+
+    def stop_at_the_limit(optimizer: torch.optim.Optimizer | None) -> None:
+        step, limit = front.steps.would_begin(optimizer), process.settings["steps"]
+        if process.is_stopping:
+            process.stop()
+        if limit is None or step <= limit:
+            return
+        if process.settings["waits_for_every_optimizer"] and step <= _MOST_STEPS_WAITED and front.steps.behind(turns=2):
+            return
+        if idle := front.steps.behind(turns=1):
+            process.warn(
+                f"An optimizer ({type(idle[0]).__name__}) has not stepped yet, so its state and perhaps its model's "
+                "backward pass are left out. Raise --steps."
+            )
+        process.stop()
+
+    front.on_made_up_value = note_made_up_value
+    front.steps.before_update = stop_at_the_limit
