@@ -8,8 +8,6 @@
 #include <utility>
 #include <vector>
 
-#include "dryfit/gpu.h"
-
 // Converts a struct to and from an object with these fields as its keys. The library's own macro loses their order.
 #define DRYFIT_JSON_FIELDS(Type, ...)                                                                                  \
   inline void to_json(Json& nlohmann_json_j, const Type& nlohmann_json_t) {                                            \
@@ -49,9 +47,5 @@ template <typename Value>
 Json json_or_null(const std::optional<Value>& value) {
   return value ? Json(*value) : Json();
 }
-
-Json gpu_to_json(const Gpu& gpu);
-/// Keys that `object` lacks keep their values from `gpu`.
-Gpu gpu_from_json(const Json& object, Gpu gpu = {});
 
 }  // namespace dryfit

@@ -9,6 +9,7 @@
 
 #include <cstring>
 
+#include "compat/libraries.h"
 #include "compat/private_members.h"
 #include "device/generator.h"
 #include "device/installation.h"
@@ -99,3 +100,6 @@ bool install_cuda_hooks(Installation& installation) {
 }
 
 }  // namespace dryfit::device
+
+int dryfit::cuda_version() { return compat::kOurLibraries.cuda; }
+int dryfit::cudnn_version() { return compat::kOurLibraries.cudnn; }

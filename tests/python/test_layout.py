@@ -21,7 +21,7 @@ HEADERS = {
     "base": "error units",
     "report": "report internal/rank_summary",
     "launch": "run internal/command",
-    "device": "virtual_gpu rule scope frontend",
+    "device": "virtual_gpu rule kernel scope frontend",
     "workload": "workload module_workload registry checkpoint lean separate internal/training_step internal/apply_case "
     "internal/saved_bytes internal/optimizer internal/gradient_scaler",
     "plan": "estimate",
@@ -31,20 +31,12 @@ HEADERS = {
 }
 OWNER = {f"dryfit/{name}.h": folder for folder, names in HEADERS.items() for name in names.split()}
 
-# Where the code does not yet keep to the layout. Add nothing to it.
-EXCEPTIONS = {
-    ("src/base/json.h", "dryfit/gpu.h"),
-    ("src/compat/libraries.cpp", "dryfit/virtual_gpu.h"),
-    ("include/dryfit/internal/clock.h", "core/timing/kernel_time.h"),
-}
-
 
 def includes(folder):
     """Each source file under the folder, with each header that it names."""
     files = [file for file in sorted((ROOT / folder).rglob("*")) if file.suffix in (".h", ".cpp")]
     pattern = re.compile(r'^#include [<"](.*?)[>"]', re.MULTILINE)
-    uses = [(str(file.relative_to(ROOT)), header) for file in files for header in pattern.findall(file.read_text())]
-    return [use for use in uses if use not in EXCEPTIONS]
+    return [(str(file.relative_to(ROOT)), header) for file in files for header in pattern.findall(file.read_text())]
 
 
 def top_folder(header):

@@ -2,11 +2,28 @@
 
 #include <deque>
 #include <map>
+#include <memory>
 #include <vector>
 
-#include "core/timing/kernel_time.h"
+#include "dryfit/step_time.h"
 
 namespace dryfit {
+
+enum class Bound : std::uint8_t { compute, memory, launches, transfers, communication };
+
+/// What one operation costs when nothing holds it up.
+struct KernelTime {
+  double device_seconds = 0;   ///< Its kernels' work.
+  double latency_seconds = 0;  ///< The GPU's gaps around its kernels.
+  double host_seconds = 0;
+  double most_seconds = 0;  ///< Where its FLOPs are unknown: its work if it were a matrix product.
+  Bound bound = Bound::memory;
+  bool checked = true;  ///< The measured steps spend time in kernels like it.
+};
+
+class CardRates;
+class KernelTimer;
+struct TimeConstants;
 
 /// Plays a Recording's events one by one: the host issues kernels, and each stream runs its own in order.
 /// The Recording may grow meanwhile.
@@ -35,7 +52,7 @@ class Clock {
   [[nodiscard]] double seconds_at(std::int64_t mark) const;
 
   const KernelTime& time_of(Index signature);
-  [[nodiscard]] const CardRates& rates() const { return timer_.rates(); }
+  [[nodiscard]] const CardRates& rates() const;
 
  private:
   Span run(const Event& event);
@@ -48,8 +65,8 @@ class Clock {
   };
 
   const Recording& recording_;
-  TimeConstants constants_;
-  KernelTimer timer_;
+  std::shared_ptr<const KernelTimer> timer_;
+  const TimeConstants& constants_;  ///< The timer's.
   Pace pace_;
   bool free_collectives_;
   std::vector<KernelTime> times_;  ///< By signature.

@@ -92,23 +92,3 @@ def install(patches: Patches, gpu: _C.VirtualGpu, imports: ImportHooks) -> None:
         lambda module: patches.set(module._PipelineStageBase, "__init__", _refuse_pipelines),
     )
     patches.callback(_leave_groups, dist.is_initialized())
-
-
-def launcher_environment(job: _C.Job) -> dict[str, str]:
-    """What torchrun tells each of its processes."""
-    numbers = {
-        "RANK": job.rank,
-        "ROLE_RANK": job.rank,
-        "LOCAL_RANK": job.local_rank,
-        "GROUP_RANK": job.rank // job.gpus_per_node,
-        "WORLD_SIZE": job.world_size,
-        "ROLE_WORLD_SIZE": job.world_size,
-        "LOCAL_WORLD_SIZE": job.local_world_size,
-        "GROUP_WORLD_SIZE": -(-job.world_size // job.gpus_per_node),
-        "MASTER_PORT": 29500,
-        "TORCHELASTIC_RESTART_COUNT": 0,
-    }
-    return {name: str(number) for name, number in numbers.items()} | {
-        "MASTER_ADDR": "localhost",
-        "TORCHELASTIC_RUN_ID": "dryfit",
-    }

@@ -28,7 +28,7 @@ class _Accesses:
         self._callers = (*callers, kernel.fn)
         self._scope = {**kernel.fn.__globals__, **inspect.getclosurevars(kernel.fn).nonlocals}
         self._origins = collections.defaultdict[str, set[str]](set, {name: {name} for name in kernel.arg_names})
-        nodes = [node for statement in ast.parse(kernel.src).body[0].body for node in ast.walk(statement)]  # type: ignore[attr-defined]
+        nodes = [node for statement in ast.parse(kernel.src).body[0].body for node in ast.walk(statement)]
         while any([self._follow_assignment(node) for node in nodes]):  # noqa: C419 (every node is followed in each round)
             pass
         for node in nodes:

@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "dryfit/error.h"
+#include "dryfit/internal/gpu_json.h"
 #include "embedded/gpus_json.h"
 
 namespace dryfit {

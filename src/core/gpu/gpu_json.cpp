@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "dryfit/error.h"
+#include "dryfit/internal/gpu_json.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

@@ -10,6 +10,7 @@
 #include "core/recording/format.h"
 #include "core/recording/number_rows.h"
 #include "dryfit/error.h"
+#include "dryfit/internal/gpu_json.h"
 
 namespace dryfit {
 namespace {

@@ -4,18 +4,22 @@
 #include <cmath>
 #include <utility>
 
+#include "core/timing/kernel_time.h"
+
 namespace dryfit {
 
 Clock::Clock(const Recording& recording, const TimeParameters& parameters, Pace pace, bool free_collectives)
     : recording_(recording),
-      constants_(time_constants(parameters)),
-      timer_(recording, constants_),
+      timer_(std::make_shared<KernelTimer>(recording, time_constants(parameters))),
+      constants_(timer_->constants()),
       pace_(pace),
       free_collectives_(free_collectives) {}
 
+const CardRates& Clock::rates() const { return timer_->rates(); }
+
 const KernelTime& Clock::time_of(Index signature) {
   while (std::ssize(times_) <= signature) {
-    KernelTime time = timer_.time(recording_.signatures.at(times_.size()));
+    KernelTime time = timer_->time(recording_.signatures.at(times_.size()));
     if (pace_ == Pace::slow) time.device_seconds = std::max(time.device_seconds, time.most_seconds);
     const auto paced = [&](double factor) { return std::pow(factor, static_cast<int>(pace_)); };
     time.device_seconds *= paced(time.checked ? constants_.checked_error_factor : constants_.unchecked_error_factor);

@@ -3,28 +3,18 @@
 #include <cstdint>
 
 #include "core/timing/card_rates.h"
+#include "dryfit/internal/clock.h"
 
 namespace dryfit {
-
-enum class Bound : std::uint8_t { compute, memory, launches, transfers, communication };
-
-/// What one operation costs when nothing holds it up.
-struct KernelTime {
-  double device_seconds = 0;   ///< Its kernels' work.
-  double latency_seconds = 0;  ///< The GPU's gaps around its kernels.
-  double host_seconds = 0;
-  double most_seconds = 0;  ///< Where its FLOPs are unknown: its work if it were a matrix product.
-  Bound bound = Bound::memory;
-  bool checked = true;  ///< The measured steps spend time in kernels like it.
-};
 
 /// Times the operations of one Recording on its GPU.
 class KernelTimer {
  public:
   KernelTimer(const Recording& recording, const TimeConstants& constants)
-      : recording_(recording), constants_(constants), rates_(recording.gpu, constants) {}
+      : recording_(recording), constants_(constants), rates_(recording.gpu, constants_) {}
 
   [[nodiscard]] KernelTime time(const Signature& signature) const;
+  [[nodiscard]] const TimeConstants& constants() const { return constants_; }
   [[nodiscard]] const CardRates& rates() const { return rates_; }
 
  private:

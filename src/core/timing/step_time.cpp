@@ -5,6 +5,7 @@
 #include <numeric>
 #include <span>
 
+#include "core/timing/kernel_time.h"
 #include "core/timing/weight_gradients.h"
 #include "dryfit/internal/analysis.h"
 #include "dryfit/internal/clock.h"

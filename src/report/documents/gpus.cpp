@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "dryfit/gpu.h"
+#include "dryfit/internal/gpu_json.h"
 #include "report/document.h"
 
 namespace dryfit {
