@@ -3,6 +3,11 @@
 include(../cmake/Torch.cmake)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${torch_package}/version.py")
 set(torch torch${DRYFIT_TORCH_VERSION})
+# From 18 on, Clang spells some of LibTorch's template names differently from the GCC that built it.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 18
+   AND DRYFIT_TORCH_VERSION VERSION_LESS 2.13)
+  add_compile_options(-fclang-abi-compat=17)
+endif()
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${library_folder}/${torch}")
 
 dryfit_part(objects_${torch} compat device workload plan measure operators)

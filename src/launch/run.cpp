@@ -10,6 +10,7 @@
 #include "dryfit/allocator_settings.h"
 #include "dryfit/error.h"
 #include "dryfit/internal/command.h"
+#include "dryfit/internal/gpu_json.h"
 #include "dryfit/units.h"
 #include "embedded/version.h"
 #include "launch/system.h"

@@ -5,9 +5,17 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from conftest import ROOT
 
 import dryfit
+
+
+def torchs_shape_error():
+    with pytest.raises(RuntimeError) as raised:
+        torch.ones(2, 3) @ torch.ones(2, 3)
+    return str(raised.value)
+
 
 MODELS = """
 import torch
@@ -110,7 +118,7 @@ def test_json_is_all_that_reaches_standard_output():
         ("estimate models.py", 2, "Its functions: good"),
         ("estimate models.py:god", 2, "Did you mean good?"),
         ("estimate typo.py:model", 1, "typo.py:1: SyntaxError"),
-        ("estimate models.py:broken", 1, "models.py:9: RuntimeError: "),
+        ("estimate models.py:broken", 1, f"models.py:9: RuntimeError: {torchs_shape_error()}"),
         ("estimate models.py:leaves", 1, "SystemExit"),
         ("estimate models.py:fixed --batch 8", 2, "takes `batch`"),
         ("estimate models.py:only_model", 2, "returned Linear. It must return (model, inputs)"),
