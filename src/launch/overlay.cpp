@@ -65,7 +65,14 @@ std::set<fs::path> mount_points() {
 
 class RootBuilder {
  public:
-  explicit RootBuilder(const Scratch& scratch) : scratch_(scratch) {}
+  RootBuilder(const Scratch& scratch, const std::vector<std::string>& texts)
+      : scratch_(scratch), likely_written_{current_, "/tmp", "/var/tmp", scratch.own_folder()} {
+    for (const std::string& text : texts) {
+      const fs::path value = text.substr(text.rfind('=') + 1);
+      std::error_code ignored;
+      if (value.is_absolute()) likely_written_.insert(fs::weakly_canonical(value, ignored));
+    }
+  }
 
   void build() {
     fs::create_directories(new_root(scratch_));
@@ -104,7 +111,7 @@ class RootBuilder {
     fs::create_directories(layer / "work");
     // The overlay could not copy the folders above these itself, if they are another user's.
     copy_folder(real, layer / "changes");
-    for (const fs::path& busy : {current_, fs::temp_directory_path(), scratch_.own_folder()}) {
+    for (const fs::path& busy : likely_written_) {
       if (!is_within(busy, real)) continue;
       fs::path below;
       for (const fs::path& name : busy.lexically_relative(real)) {
@@ -180,15 +187,16 @@ class RootBuilder {
   const Scratch& scratch_;
   fs::path current_ = fs::current_path();
   std::set<fs::path> mounts_ = mount_points();
+  std::set<fs::path> likely_written_;
   std::set<fs::path> skeleton_;
   int layers_ = 0;
 };
 
 }  // namespace
 
-void enter_overlay(const Scratch& scratch) {
+void enter_overlay(const Scratch& scratch, const std::vector<std::string>& texts) {
   enter_namespace();
-  RootBuilder(scratch).build();
+  RootBuilder(scratch, texts).build();
 }
 
 std::vector<Layer> overlay_layers(const Scratch& scratch) {

@@ -24,7 +24,8 @@ struct Layer {
 };
 
 /// These change the calling process for good, and throw where the machine refuses.
-void enter_overlay(const Scratch& scratch);
+/// `texts` are the command's words and variables, which may name folders that it will write to.
+void enter_overlay(const Scratch& scratch, const std::vector<std::string>& texts);
 void refuse_other_writes(const Scratch& scratch);
 
 std::vector<Layer> overlay_layers(const Scratch& scratch);

@@ -89,8 +89,10 @@ std::unique_ptr<ProcessTree> start_in(Form form, std::vector<std::string> progra
   std::vector<std::string> environment;
   for (const auto& [name, value] : variables_for(scratch, form))
     environment.push_back(fmt::format("{}={}", name, value));
+  std::vector<std::string> texts = environment;
+  texts.insert(texts.end(), program.begin(), program.end());
   return std::make_unique<ProcessTree>([&] {
-    if (form == Form::overlay) enter_overlay(scratch);
+    if (form == Form::overlay) enter_overlay(scratch, texts);
     if (form == Form::redirect) refuse_other_writes(scratch);
     checked(::execve(program[0].c_str(), pointers_to(program).data(), pointers_to(environment).data()),
             "Cannot start " + printable(program[0]));

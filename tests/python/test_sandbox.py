@@ -109,7 +109,7 @@ def test_checkpoints_can_be_read_back_and_take_no_room(sandbox):
     for name in real:
         sandbox.write(name, "real")
     program = """
-    import gzip, io, os, pickle, shutil, tempfile, numpy, safetensors.torch, torch
+    import bz2, os, pickle, shutil, tempfile, numpy, safetensors.torch, torch
     from torch.utils.data import DataLoader
     safetensors.torch.save_file({"tokens": torch.arange(5)}, "tokens.safetensors")
     model = torch.nn.Sequential(torch.nn.Linear(4096, 8192), torch.nn.BatchNorm1d(8192))
@@ -129,8 +129,8 @@ def test_checkpoints_can_be_read_back_and_take_no_room(sandbox):
     os.replace(file.name, "model.safetensors")
     model.load_state_dict(safetensors.torch.load_file("model.safetensors", "cuda"))
     assert pickle.loads(pickle.dumps(model[1])).weight.is_cuda
-    with gzip.open("small.gz", "wb") as file:
-        torch.save(model[1].state_dict(), file)
+    with bz2.open("small.bz2", "wb") as file:  # It cannot skip ahead.
+        torch.save(features.repeat(2, 1), file)
     assert torch.load(shutil.copy("best.pt", "copy.pt"), weights_only=False)["epoch"] == 7
     for status in map(os.stat, ("best.pt", "copy.pt", "model.safetensors")):
         assert status.st_size > 1 << 27 > 100 * 512 * status.st_blocks, status
@@ -139,9 +139,41 @@ def test_checkpoints_can_be_read_back_and_take_no_room(sandbox):
     sandbox.write("train.py", program)
     files = sandbox.report("train.py", before=UNPRIVILEGED)["files"]
     assert sandbox.names(files["delivered"]) == {"tokens.safetensors", "data.pt"}
-    assert sandbox.names(files["held_back"]) == {"on_host.npy", "linked.pt", "copy.pt", "model.safetensors", "small.gz"}
+    assert sandbox.names(files["held_back"]) == {
+        "on_host.npy",
+        "linked.pt",
+        "copy.pt",
+        "model.safetensors",
+        "small.bz2",
+    }
     assert sandbox.names(files["spared"]) == set(real)
     assert {name: sandbox.files()[name] for name in real} == dict.fromkeys(real, b"real")
+
+
+# Refuses some system calls, as a container's seccomp profile does, and then runs a command.
+CONTAINER = """
+import ctypes, os, struct, sys
+rules = [(0x20, 0, 0, 0)]  # Load the call's number.
+for number in sys.argv[1].split():
+    rules += [(0x15, 0, 1, int(number)), (0x06, 0, 0, 0x50001)]  # If it is this one, fail with EPERM.
+rules += [(0x06, 0, 0, 0x7FFF0000)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+prctl, words = ctypes.CDLL(None).prctl, lambda *values: map(ctypes.c_ulong, values)
+assert prctl(38, *words(1, 0, 0, 0)) == 0 == prctl(22, *words(2), struct.pack("HP", len(rules), ctypes.addressof(code)))
+os.execv(sys.argv[2], sys.argv[2:])
+"""
+UNSHARE, LANDLOCK = 272, 444
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="the numbers of the system calls are x86-64's")
+@pytest.mark.parametrize(("refused", "is_told"), [(f"{UNSHARE}", False), (f"{UNSHARE} {LANDLOCK}", True)])
+def test_a_container_gets_the_best_form_that_it_allows(dry, refused, is_told):
+    dry.use("redirect")
+    del dry.environment["DRYFIT_SANDBOX"]
+    dry.write("log", "real")
+    done = dry("sh", "-c", "echo junk > log; cat log >&2", before=[sys.executable, "-c", CONTAINER, refused])
+    told, started, _ = done.stderr.partition("junk\n")
+    assert (bool(started), "neither form of the sandbox" in told, dry.files()) == (True, is_told, {"log": b"real"})
 
 
 def test_files_in_shared_memory_are_spared_too(sandbox):

@@ -103,7 +103,13 @@ class Savers:
         return guarded
 
     def guard(
-        self, owner: Any, name: str, applies: Callable[..., bool], result: Callable[[], Any] = lambda: None
+        self,
+        owner: Any,
+        name: str,
+        applies: Callable[..., bool],
+        result: Callable[[], Any] = lambda: None,
+        *,
+        can_run: bool = True,
     ) -> None:
         """Skips the calls of a function that saves for which `applies` is true, and returns `result()` from them."""
         original = getattr(owner, name)
@@ -111,7 +117,7 @@ class Savers:
         @functools.wraps(original)
         def guarded(*args: Any, **kwargs: Any) -> Any:
             paths = [value for value in (*args, *kwargs.values()) if _is_path(value)]
-            is_skipped = applies(*args, **kwargs) and not self.lets_through()
+            is_skipped = applies(*args, **kwargs) and not (self.lets_through() and can_run)
             if not (is_skipped or any(map(self.protects, paths[:1]))):
                 return original(*args, **kwargs)
             if paths:
@@ -128,9 +134,17 @@ class Savers:
             future.set_result(None)
             return future
 
-        # The state may be given as objects that only produce their tensors later, so all such saves are skipped.
+        # The state may be given as objects that only produce their tensors later, so every such save is guarded.
+        # One rank cannot write what several would.
+        is_alone = self._gpu.job.world_size == 1
         for name in ("save", "save_state_dict", "async_save"):
-            self.guard(module, name, lambda *_, **__: True, finished if name == "async_save" else lambda: None)
+            self.guard(
+                module,
+                name,
+                lambda *_, **__: True,
+                finished if name == "async_save" else lambda: None,
+                can_run=is_alone,
+            )
             package = sys.modules[module.__package__]
             if hasattr(package, name):
                 self._patches.set(package, name, getattr(module, name))

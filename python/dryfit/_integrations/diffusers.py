@@ -24,7 +24,7 @@ def _guard_saving(front: Front, module: Any) -> None:
 def _load_from_configuration_alone(process: Process, module: Any) -> None:
     load = module.ModelMixin.from_pretrained.__func__
 
-    def from_pretrained(cls: Any, pretrained_model_name_or_path: Any, **options: Any) -> Any:
+    def from_pretrained(cls: Any, /, pretrained_model_name_or_path: Any, **options: Any) -> Any:
         folder = os.path.join(pretrained_model_name_or_path, options.get("subfolder") or "")
         if not process.fetches_no_weights or not os.path.isdir(folder) or hollow_safetensors.has_weights(folder):
             return load(cls, pretrained_model_name_or_path, **options)

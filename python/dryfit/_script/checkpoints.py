@@ -1,6 +1,9 @@
 """In a sandbox a script really saves its checkpoints, and can load them. Large tensors without contents become holes
 in the file, which take no room."""
 
+import contextlib
+import os
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -14,6 +17,12 @@ _SMALLEST_HOLE_BYTES = 256 << 10
 
 def becomes_hole(storage: torch.UntypedStorage) -> bool:
     return storage.nbytes() >= _SMALLEST_HOLE_BYTES and not _C.has_contents(storage)
+
+
+def _can_skip_ahead(target: Any) -> bool:
+    if isinstance(target, str | os.PathLike):
+        return True
+    return hasattr(target, "seekable") and target.seekable() and "a" not in str(getattr(target, "mode", ""))
 
 
 class _Archive:
@@ -35,8 +44,10 @@ class _Archive:
 def install(process: Process, savers: Savers) -> None:
     savers.instead_of_skipping = process.made_up
 
-    def save(original: Any, obj: object, zip_file: Any, *args: Any, **kwargs: Any) -> None:
-        original(obj, _Archive(zip_file), *args, **kwargs)
+    @contextlib.contextmanager
+    def open_archive(original: Any, target: Any) -> Iterator[Any]:
+        with original(target) as archive:
+            yield _Archive(archive) if _can_skip_ahead(target) else archive
 
     def copy_to_host(original: Any, storage: torch.UntypedStorage) -> Any:
         if storage.device.type != "cuda" or not becomes_hole(storage) or storage.nbytes() % 2:
@@ -53,7 +64,7 @@ def install(process: Process, savers: Savers) -> None:
             return original(storage, *args)
         return storage.copy_(original(torch.UntypedStorage(storage.nbytes()), *args))
 
-    process.patches.wrap(torch.serialization, "_save", save)
+    process.patches.wrap(torch.serialization, "_open_zipfile_writer", open_archive)
     process.patches.wrap(torch.UntypedStorage, "cpu", copy_to_host)
     process.patches.wrap(torch.UntypedStorage, "_write_file", write_file)
     process.patches.wrap(torch.UntypedStorage, "_set_from_file", set_from_file)

@@ -11,7 +11,7 @@ from dryfit._script import checkpoints, hollow_safetensors
 def _dtypes() -> dict[str, torch.dtype]:
     import safetensors.torch
 
-    return dict(safetensors.torch._TYPES)
+    return {name: dtype for name, dtype in safetensors.torch._TYPES.items() if dtype is not None}
 
 
 def without_contents(shape: Any, dtype: torch.dtype) -> torch.Tensor:
@@ -81,4 +81,4 @@ def save(tensors: dict[str, torch.Tensor], filename: Any, metadata: dict[str, st
             on_host = tensor.detach().cpu()
             if not checkpoints.becomes_hole(on_host.untyped_storage()):
                 file.seek(start + header[name]["data_offsets"][0])
-                file.write(on_host.reshape(-1).view(torch.uint8).numpy())
+                file.write(on_host.reshape(-1).view(torch.uint8).numpy().data)

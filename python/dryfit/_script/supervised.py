@@ -146,6 +146,8 @@ class SupervisedProcess(Process):
         signal.raise_signal(number)
 
     def _fail(self, _kind: type[BaseException], error: BaseException, _trace: TracebackType | None) -> None:
+        if self.is_stopping and type(error).__name__ != "OutOfMemoryError":
+            return
         shown = traceback.TracebackException.from_exception(error)
         shown.stack[:] = [frame for frame in shown.stack if not _errors.is_ours(frame.filename)]
         print("".join(shown.format()), end="", file=sys.stderr)
