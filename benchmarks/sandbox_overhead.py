@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 
-ROUNDS = 7
+ROUNDS = 5
 COMMANDS = {"starting and ending": ["true"], "with import torch": ["python", "-c", "import torch"]}
 FORMS = {"direct": ("direct", ""), "overlay": ("safe", "overlay"), "redirect": ("safe", "redirect")}
 

@@ -7,8 +7,8 @@ namespace dryfit::preload {
 
 /// Variables that start with this are handed to every child process, even if its parent drops them.
 inline constexpr std::string_view kVariablePrefix = "DRYFIT_RUN_";
-inline constexpr std::string_view kLibraryVariable = "DRYFIT_RUN_LIBRARY";  ///< Kept in LD_PRELOAD.
-inline constexpr std::string_view kStartupVariable = "DRYFIT_RUN_STARTUP";  ///< Kept in PYTHONPATH.
+inline constexpr std::string_view kLibraryVariable = "DRYFIT_RUN_LIBRARY";  ///< Kept first in LD_PRELOAD.
+inline constexpr std::string_view kStartupVariable = "DRYFIT_RUN_STARTUP";  ///< Kept first in PYTHONPATH.
 /// The shadow tree, into which file calls are redirected. Without it they are left alone.
 inline constexpr std::string_view kShadowVariable = "DRYFIT_RUN_SHADOW";
 /// dryfit's own folder, which is written in place.

@@ -157,7 +157,9 @@ class RootBuilder {
         below.empty() && ::statvfs(real.c_str(), &system) == 0 && (system.f_flag & ST_RDONLY) != 0;
     if (type != fs::file_type::directory || is_read_only) {
       bind_read_only(real);
-    } else if (overlay(real)) {
+      return;
+    }
+    if (overlay(real)) {
       for (const fs::path& mount : below) cover(mount);
     } else if (real == current_ || (below.empty() && real != "/" && is_within(current_, real))) {
       throw Error("the current folder cannot be overlaid");

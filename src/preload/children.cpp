@@ -61,7 +61,7 @@ int with_our_variables(Strings environment, const Start& start) {
   for (const auto& [name, ours] : {List{"LD_PRELOAD=", inherited.library}, List{"PYTHONPATH=", inherited.startup}}) {
     char** const slot = slot_of(name);
     const std::string_view theirs = slot == last ? "" : *slot + name.size();
-    if (ours.empty() || theirs.find(ours) != std::string_view::npos) continue;
+    if (ours.empty() || theirs.starts_with(ours)) continue;
     char* end = *slot = static_cast<char*>(alloca(name.size() + ours.size() + theirs.size() + 2));
     for (const std::string_view part : {name, ours, std::string_view(theirs.empty() ? "" : ":"), theirs})
       end = std::ranges::copy(part, end).out;

@@ -92,7 +92,7 @@ bool make_full(std::string_view seen) {
   const auto add_pointer = [&](std::string_view name) {
     Path target(kPointerPrefix, seen);
     (target += "/") += name;
-    return ::syscall(SYS_symlinkat, target.c_str(), folder.number(), name.data()) == 0 || errno == EEXIST;
+    return ::syscall(SYS_symlinkat, target.c_str(), folder.number(), Path(name).c_str()) == 0 || errno == EEXIST;
   };
   struct stat status{};
   return real_status(real.c_str(), status) && for_each_entry(real.c_str(), add_pointer) &&
