@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "dryfit/recording.h"
+
 namespace dryfit {
 
 struct RecordedCycle;
@@ -74,6 +76,7 @@ struct Profile {
   std::vector<std::string> assumptions;
   std::string group_by = "name";                       ///< What its reports use where they are given none.
   std::vector<std::shared_ptr<RecordedCycle>> cycles;  ///< For `export_chrome_trace`. They are not saved.
+  std::optional<FileOutcome> files;                    ///< Only of a command.
 
   /// Most self time first. `group_by` is "name", or what to tell apart as well: "phase", "shape", "module" or "stack".
   [[nodiscard]] std::vector<ProfiledOperation> operations(std::string_view group_by = "name") const;

@@ -65,7 +65,7 @@ def estimate_speedup(
 ) -> _C.WhatIf:
     """The weight gradients' share of a step's time, and the speed-up if they were cheaper.
 
-    It also takes memsave_torch's `(model_fn, loss_fn, x, y, targets, architecture, dev, case, results_dir, return_val)`.
+    memsave_torch's form is `(model_fn, loss_fn, x, y, targets, architecture, dev, case, results_dir, return_val)`.
     The result is then a number too, the seconds of `case`. Without `return_val` it is saved instead.
     """
     return _C.estimate_speedup(make_workload(model, inputs, loss_fn), *split_options(options))

@@ -8,15 +8,6 @@
 #include <utility>
 #include <vector>
 
-// Converts a struct to and from an object with these fields as its keys. The library's own macro loses their order.
-#define DRYFIT_JSON_FIELDS(Type, ...)                                                                                  \
-  inline void to_json(Json& nlohmann_json_j, const Type& nlohmann_json_t) {                                            \
-    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, __VA_ARGS__))                                           \
-  }                                                                                                                    \
-  inline void from_json(const Json& nlohmann_json_j, Type& nlohmann_json_t) { /* NOLINT(bugprone-macro-parentheses) */ \
-    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_FROM, __VA_ARGS__))                                         \
-  }
-
 namespace dryfit {
 
 using Json = nlohmann::ordered_json;

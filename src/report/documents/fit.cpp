@@ -156,6 +156,7 @@ Document document_of(const std::vector<Fit>& fits) {
   }
   Section table{.id = "gpus",
                 .title = "By GPU",
+                .hint = fmt::format("The bars are predicted {}.", document.csv.columns[8].title),
                 .sheet = document.csv,
                 .remarks = {"Name one with --gpu to see its assumptions, and all of its plans with their code."},
                 .brief = {.titled = false},

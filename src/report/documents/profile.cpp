@@ -3,7 +3,7 @@
 #include <map>
 #include "base/text.h"
 #include "dryfit/units.h"
-#include "report/document.h"
+#include "report/documents/wording.h"
 
 namespace dryfit {
 namespace {
@@ -140,6 +140,7 @@ Document document_of(const Profile& profile, std::string_view group_by, std::int
     sections.emplace_back(modules_section(profile, most)).shown =
         group_by == "module" ? Shown::everywhere : Shown::page;
   }
+  sections.push_back(files_section(profile.files));
   sections.push_back(list_section(profile.assumptions));
   Section& traces = sections.emplace_back(Section{.title = "Traces, for Perfetto or TensorBoard"});
   for (const std::string& trace : profile.traces) traces.items.push_back({.code = {"  " + trace}});

@@ -3,8 +3,8 @@
 
 namespace dryfit {
 
-DRYFIT_JSON_FIELDS(OperatorMemory, argument, output, temp, peak, workspace, needed)
-DRYFIT_JSON_FIELDS(OperatorTiming, mean, std, min, count)
+DRYFIT_JSON_TYPE(OperatorMemory, argument, output, temp, peak, workspace, needed)
+DRYFIT_JSON_TYPE(OperatorTiming, mean, std, min, count)
 
 namespace {
 
@@ -14,27 +14,24 @@ Json cost_json(const OperatorCost& cost) {
 }
 
 OperatorCost cost_from_json(const Json& object) {
-  OperatorCost cost{object.at("memory_bytes").get<OperatorMemory>(), optional_at<OperatorTiming>(object, "seconds")};
+  OperatorCost cost{};
+  DRYFIT_JSON_READ(object, cost, memory_bytes, seconds);
   cost.memory_bytes.fits = object.at("fits");
   return cost;
 }
 
 Json operator_row_json(const OperatorRow& row) {
-  Json object = {{"size", row.size}};
-  object.update(cost_json(row.value));
-  object["gradient"] = cost_json(row.gradient);
-  object["not_timed"] = row.not_timed.empty() ? Json() : Json(row.not_timed);
-  return object;
+  return merged({{{"size", row.size}},
+                 cost_json(row.value),
+                 {{"gradient", cost_json(row.gradient)}, {"not_timed", text_or_null(row.not_timed)}}});
 }
 
 }  // namespace
 
 std::string to_json(const OperatorReport& report) {
-  Json object = {
-      {"format", "dryfit-operator"}, {"version", 1},          {"schema", kJsonSchema},   {"kind", report.kind},
-      {"method", report.method},     {"dtype", report.dtype}, {"solver", report.solver}, {"gpu", report.gpu},
-      {"timed_on", report.timed_on}};
-  object.update(operator_row_json(report.rows.back()));
+  Json object = merged({{{"format", "dryfit-operator"}, {"version", 1}, {"schema", kJsonSchema}},
+                        DRYFIT_JSON_OF(report, kind, method, dtype, solver, gpu, timed_on),
+                        operator_row_json(report.rows.back())});
   Json& rows = object["rows"] = Json::array();
   for (const OperatorRow& row : report.rows) rows.push_back(operator_row_json(row));
   object["assumptions"] = report.assumptions;
@@ -50,14 +47,13 @@ OperatorReport OperatorReport::load(const std::filesystem::path& path) { return 
 
 OperatorReport operator_report_in(const SavedFile& file) {
   return load_saved(file, "operator", 1, [](const Json& object) {
-    OperatorReport report{object.at("kind"),   object.at("method"), object.at("dtype"),
-                          object.at("solver"), object.at("gpu"),    object.at("timed_on")};
+    OperatorReport report;
+    DRYFIT_JSON_READ(object, report, kind, method, dtype, solver, gpu, timed_on, assumptions);
     static_cast<void>(object.at("rows").at(0));  // Every report has one.
     for (const Json& row : object.at("rows")) {
-      report.rows.push_back({row.at("size"), cost_from_json(row), cost_from_json(row.at("gradient")),
-                             optional_at<std::string>(row, "not_timed").value_or("")});
+      report.rows.push_back({row.at("size"), cost_from_json(row), cost_from_json(row.at("gradient"))});
+      DRYFIT_JSON_READ(row, report.rows.back(), not_timed);
     }
-    object.at("assumptions").get_to(report.assumptions);
     report.torch_version = object.value("versions", Json::object()).value("torch", "");
     return report;
   });

@@ -1,46 +1,36 @@
 #include "dryfit/replay.h"
-#include "base/json.h"
+#include "report/json/fields.h"
 
 namespace dryfit {
 
-DRYFIT_JSON_FIELDS(RecordedOutOfMemory, requested_bytes, reserved_bytes, capacity_bytes)
+DRYFIT_JSON_TYPE(RecordedOutOfMemory, requested_bytes, reserved_bytes, capacity_bytes)
 
 namespace {
 
+Json reserved_json(const ReservedMemory& reserved) {
+  return {{"peak_reserved_bytes", reserved.peak_bytes},
+          {"final_reserved_bytes", reserved.final_bytes},
+          {"segments", reserved.segment_bytes.size()}};
+}
+
 Json run_json(const ReplayRun& run) {
-  return {{"allocator", run.allocator},
-          {"recorded_settings", run.recorded_settings},
-          {"packed_start", run.packed_start},
-          {"peak_reserved_bytes", run.reserved.peak_bytes},
-          {"peak_allocated_bytes", run.peak_allocated_bytes},
-          {"final_reserved_bytes", run.reserved.final_bytes},
-          {"segments", run.reserved.segment_bytes.size()},
-          {"fits", run.fits()},
-          {"retries", run.retries},
-          {"failed_requests", run.failed_requests},
-          {"repeated_out_of_memory", run.repeated_out_of_memory}};
+  return merged({DRYFIT_JSON_OF(run, allocator, recorded_settings, packed_start, peak_allocated_bytes, retries,
+                                failed_requests, repeated_out_of_memory),
+                 reserved_json(run.reserved),
+                 {{"fits", run.fits()}}});
 }
 
 }  // namespace
 
 std::string to_json(const ReplayResult& result) {
-  Json object = {{"schema", kJsonSchema},
-                 {"file", result.file},
-                 {"device", result.device},
-                 {"allocations", result.allocations},
-                 {"memory_bytes", json_or_null(result.memory_bytes)}};
-  object.update(run_json(result.runs.front()));
-  object["recorded"] = {{"peak_reserved_bytes", result.recorded.peak_bytes},
-                        {"final_reserved_bytes", result.recorded.final_bytes},
-                        {"segments", result.recorded.segment_bytes.size()},
-                        {"reproduced", result.reproduced},
-                        {"out_of_memory", result.out_of_memory}};
+  Json object = merged({{{"schema", kJsonSchema}},
+                        DRYFIT_JSON_OF(result, file, device, allocations, memory_bytes),
+                        run_json(result.runs.front())});
+  object["recorded"] = merged({reserved_json(result.recorded), DRYFIT_JSON_OF(result, reproduced, out_of_memory)});
   Json& alternatives = object["alternatives"] = Json::array();
   for (auto run = result.runs.begin() + 1; run != result.runs.end(); ++run) alternatives.push_back(run_json(*run));
   object["better_allocator"] = result.better_run ? Json(result.runs[*result.better_run].allocator) : Json();
-  object["gain_is_doubtful"] = result.gain_is_doubtful;
-  object["assumptions"] = result.assumptions;
-  return dump_json(object);
+  return dump_json(merged({object, DRYFIT_JSON_OF(result, gain_is_doubtful, assumptions)}));
 }
 
 }  // namespace dryfit

@@ -10,6 +10,7 @@
 #include "dryfit/operator_report.h"
 #include "dryfit/profile.h"
 #include "dryfit/study.h"
+#include "report/json/fields.h"
 
 namespace dryfit {
 
@@ -26,18 +27,6 @@ inline constexpr std::array<ShareField, 3> kShareFields = {{{"time", "seconds", 
 Study study_in(const SavedFile& file);
 Profile profile_in(const SavedFile& file);
 OperatorReport operator_report_in(const SavedFile& file);
-
-inline Json files_json(const FileOutcome& files) {
-  return {{"delivered", files.delivered},
-          {"held_back", files.held_back},
-          {"spared", files.spared},
-          {"scratch_folder", files.scratch_folder.empty() ? Json() : Json(files.scratch_folder)}};
-}
-
-template <typename Value>
-std::optional<Value> optional_at(const Json& object, const char* key) {
-  return object.at(key).is_null() ? std::nullopt : std::optional(object.at(key).get<Value>());
-}
 
 /// Reads a "dryfit-KIND" file with `convert`, and refuses one that is foreign, newer or damaged.
 template <typename Convert>

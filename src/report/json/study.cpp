@@ -1,25 +1,17 @@
 // A Study as JSON, which is also its file.
 
-#include <array>
-
-#include "base/files.h"
-#include "base/json.h"
 #include "dryfit/study.h"
+#include "base/files.h"
 #include "report/json/saved_result.h"
 
 namespace dryfit {
 
-DRYFIT_JSON_FIELDS(Saving, factor, cost, speedup)
+DRYFIT_JSON_TYPE(MeasuredMemory, forward_peak_bytes, after_forward_bytes, peak_bytes, saved_for_backward_bytes)
+DRYFIT_JSON_TYPE(Saving, factor, cost, speedup)
 
 namespace {
 
 constexpr std::string_view kStudyFormat = "dryfit-measure";
-
-constexpr std::array<std::pair<const char*, std::int64_t MeasuredMemory::*>, 4> kMeasuredBytes = {
-    {{"forward_peak_bytes", &MeasuredMemory::forward_peak_bytes},
-     {"after_forward_bytes", &MeasuredMemory::after_forward_bytes},
-     {"peak_bytes", &MeasuredMemory::peak_bytes},
-     {"saved_for_backward_bytes", &MeasuredMemory::saved_for_backward_bytes}}};
 
 Json measured_json(const Study& study, const MeasuredCase& row) {
   Json object = {{"model", row.model}, {"case", row.gradient_case}, {"seconds", nullptr}};
@@ -30,15 +22,12 @@ Json measured_json(const Study& study, const MeasuredCase& row) {
                          {"outliers", row.seconds.outliers()},
                          {"samples", row.seconds.samples}};
   }
-  for (const auto& [name, field] : kMeasuredBytes) object[name] = row.memory ? Json((*row.memory).*field) : Json();
+  const Json memory = row.memory.value_or(MeasuredMemory());
+  for (const auto& [name, bytes] : memory.items()) object[name] = row.memory ? bytes : Json();
   const auto ratios = study.ratios_to_all(row);
   object["ratio_to_all"] = ratios ? Json{{"time", ratios->first}, {"forward_peak", ratios->second}} : Json();
   object["trainable_parameters"] = row.skipped ? Json() : Json(row.trainable_parameters);
-  object["unused"] = row.unused;
-  object["skipped"] = json_or_null(row.skipped);
-  object["failed"] = row.failed;
-  object["resumed"] = row.resumed;
-  return object;
+  return merged({object, DRYFIT_JSON_OF(row, unused, skipped, failed, resumed)});
 }
 
 Json share_json(const WeightShare& share, const char* unit) {
@@ -52,13 +41,11 @@ Json share_json(const WeightShare& share, const char* unit) {
 }
 
 Json what_if_json(const WhatIf& what_if) {
-  Json object = {{"model", what_if.model}, {"weights", what_if.weights}, {"rounds", what_if.rounds}};
+  Json object = DRYFIT_JSON_OF(what_if, model, weights, rounds, skipped, tied);
   for (const auto& [name, unit, field] : kShareFields) {
     const auto& share = what_if.*field;
     object[name] = share ? share_json(*share, unit) : Json();
   }
-  object["skipped"] = json_or_null(what_if.skipped);
-  object["tied"] = what_if.tied;
   if (what_if.case_cost)
     object.update({{"case", what_if.gradient_case}, {"case_cost", json_count(*what_if.case_cost)}});
   return object;
@@ -73,38 +60,29 @@ Study::Facts read_facts(const Json& object) {
 }
 
 MeasuredCase read_measured(const Json& object) {
-  MeasuredCase row = {.model = object.at("model"),
-                      .gradient_case = object.at("case"),
-                      .unused = object.at("unused"),
-                      .skipped = optional_at<std::string>(object, "skipped"),
-                      .failed = object.at("failed"),
-                      .resumed = object.value("resumed", false)};
+  MeasuredCase row = {.gradient_case = object.at("case"), .resumed = object.value("resumed", false)};
+  DRYFIT_JSON_READ(object, row, model, unused, skipped, failed);
   if (row.skipped) return row;
   object.at("seconds").at("samples").get_to(row.seconds.samples);
   if (row.seconds.samples.empty()) throw Json::other_error::create(0, "a row has no samples", nullptr);
   row.trainable_parameters = object.at("trainable_parameters");
-  MeasuredMemory& memory = row.memory.emplace();
-  for (const auto& [name, field] : kMeasuredBytes) memory.*field = object.at(name);
+  row.memory = object.get<MeasuredMemory>();
   return row;
 }
 
 WhatIf read_what_if(const Json& object) {
-  WhatIf what_if = {.model = object.at("model"),
-                    .weights = object.at("weights"),
-                    .rounds = object.at("rounds"),
-                    .skipped = optional_at<std::string>(object, "skipped"),
-                    .tied = object.value("tied", std::vector<std::string>())};
+  WhatIf what_if = {.tied = object.value("tied", std::vector<std::string>())};
+  DRYFIT_JSON_READ(object, what_if, model, weights, rounds, skipped);
   for (const auto& [name, unit, field] : kShareFields) {
     const Json& saved = object.at(name);
     if (saved.is_null()) continue;
-    WeightShare share = {saved.at(unit).at("all"), saved.at(unit).at("with_input"),
-                         saved.at(unit).at("without_weights"), saved.at("share"),
-                         optional_at<double>(saved, "uncertainty")};
+    WeightShare& share = (what_if.*field).emplace();
+    DRYFIT_JSON_READ(saved, share, share, uncertainty);
+    DRYFIT_JSON_READ(saved.at(unit), share, all, with_input, without_weights);
     for (const Json& saving : saved.at("savings")) {
       const double cost = saving.at("cost");
       share.savings.push_back({saving.at("factor"), cost, 1 / cost});
     }
-    what_if.*field = std::move(share);
   }
   if (what_if.time && what_if.memory && what_if.time->savings.size() != what_if.memory->savings.size()) {
     throw Json::other_error::create(0, "a what-if's lists of savings differ in length", nullptr);
@@ -142,9 +120,7 @@ std::string to_json(const Study& study) {
 }
 
 std::string to_json(const WhatIf& what_if) {
-  Json object = {{"schema", kJsonSchema}};
-  object.update(what_if_json(what_if));
-  return dump_json(object);
+  return dump_json(merged({{{"schema", kJsonSchema}}, what_if_json(what_if)}));
 }
 
 void Study::save(const std::filesystem::path& path, bool force) const {

@@ -35,10 +35,8 @@ class PickleWriter {
     texts_.emplace(text, remember());
   }
 
-  void entry(std::string_view key, const auto& value) {
-    add(key);
-    add(value);
-  }
+  /// In a dict, these are keys and values in turn.
+  void add_all(const auto&... values) { (add(values), ...); }
 
   /// Numbers the last value, so that `repeat` can write it again.
   std::uint32_t remember() {

@@ -66,7 +66,7 @@ class SnapshotWriter {
     pickle_.end_list();
     pickle_.add("allocator_settings");
     pickle_.begin_dict();
-    pickle_.entry("PYTORCH_CUDA_ALLOC_CONF", recording_.allocator_settings);
+    pickle_.add_all("PYTORCH_CUDA_ALLOC_CONF", recording_.allocator_settings);
     pickle_.end_dict();
     pickle_.end_dict();
     return pickle_.finish();
@@ -118,10 +118,7 @@ class SnapshotWriter {
   void add_entry(std::string_view action, std::uint64_t address, std::int64_t bytes, StreamId stream,
                  const Event* made) {
     pickle_.begin_dict();
-    pickle_.entry("action", action);
-    pickle_.entry("addr", shown_address(address));
-    pickle_.entry("size", bytes);
-    pickle_.entry("stream", stream);
+    pickle_.add_all("action", action, "addr", shown_address(address), "size", bytes, "stream", stream);
     add_frames(made);
     pickle_.end_dict();
   }
@@ -131,19 +128,15 @@ class SnapshotWriter {
     allocator_.empty_cache();
     const std::int64_t reserved = allocator_.stats().reserved_bytes.all.current;
     pickle_.begin_dict();
-    pickle_.entry("action", "oom");
-    pickle_.entry("size", bytes);
-    pickle_.entry("stream", 0);
-    pickle_.entry("device_free", std::max<std::int64_t>(allocator_.limit_bytes().value_or(0) - reserved, 0));
+    pickle_.add_all("action", "oom", "size", bytes, "stream", 0, "device_free",
+                    std::max<std::int64_t>(allocator_.limit_bytes().value_or(0) - reserved, 0));
     add_frames(nullptr);
     pickle_.end_dict();
   }
 
   void add_frame(std::string_view file, int line, std::string_view name) {
     pickle_.begin_dict();
-    pickle_.entry("filename", file);
-    pickle_.entry("line", line);
-    pickle_.entry("name", name);
+    pickle_.add_all("filename", file, "line", line, "name", name);
     pickle_.end_dict();
   }
 
@@ -179,22 +172,17 @@ class SnapshotWriter {
   void add_block(std::uint64_t address, std::uint64_t end, const Event* made) {
     if (address == end) return;
     pickle_.begin_dict();
-    pickle_.entry("address", shown_address(address));
-    pickle_.entry("size", static_cast<std::int64_t>(end - address));
-    pickle_.entry("requested_size", made != nullptr ? requested_by(*made) : 0);
-    pickle_.entry("state", made != nullptr ? "active_allocated" : "inactive");
+    pickle_.add_all("address", shown_address(address), "size", static_cast<std::int64_t>(end - address),
+                    "requested_size", made != nullptr ? requested_by(*made) : 0, "state",
+                    made != nullptr ? "active_allocated" : "inactive");
     add_frames(made);
     pickle_.end_dict();
   }
 
   void add_segment(const Segment& segment) {
     pickle_.begin_dict();
-    pickle_.entry("device", 0);
-    pickle_.entry("address", shown_address(segment.address));
-    pickle_.entry("total_size", segment.bytes);
-    pickle_.entry("stream", segment.stream);
-    pickle_.entry("segment_type", segment.small_pool ? "small" : "large");
-    pickle_.entry("segment_pool_id", 0);
+    pickle_.add_all("device", 0, "address", shown_address(segment.address), "total_size", segment.bytes, "stream",
+                    segment.stream, "segment_type", segment.small_pool ? "small" : "large", "segment_pool_id", 0);
     pickle_.add(0);
     pickle_.pair();
     pickle_.add("is_expandable");
@@ -215,9 +203,7 @@ class SnapshotWriter {
     }
     add_block(end, segment.address + segment.bytes, nullptr);
     pickle_.end_list();
-    pickle_.entry("allocated_size", allocated);
-    pickle_.entry("active_size", allocated);
-    pickle_.entry("requested_size", requested);
+    pickle_.add_all("allocated_size", allocated, "active_size", allocated, "requested_size", requested);
     pickle_.end_dict();
   }
 
