@@ -32,6 +32,7 @@
 #include "dryfit/step_time.h"
 #include "dryfit/study.h"
 #include "dryfit/summary.h"
+#include "dryfit/time_command.h"
 #include "dryfit/timeable.h"
 #include "dryfit/units.h"
 #include "dryfit/version.h"

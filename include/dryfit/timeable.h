@@ -52,6 +52,18 @@ class Profiler : public std::enable_shared_from_this<Profiler> {
   [[nodiscard]] virtual std::int64_t step_num() const = 0;
 };
 
+/// A profiler for a loop that is not inside a Timeable.
+class RunningProfiler : public Profiler {
+ public:
+  /// Throws if the schedule has not run out.
+  virtual Profile finish() = 0;
+  /// Leaves torch as it was, in whatever state the run ended. It must be called last.
+  virtual void stop() = 0;
+};
+
+/// Begins step 0.
+std::shared_ptr<RunningProfiler> start_profiler(std::string name, ProfilerArgs args);
+
 /// Something to run under PyTorch's profiler.
 class Timeable {
  public:

@@ -2,6 +2,7 @@
 #include "dryfit/error.h"
 #include "dryfit/internal/recorded_cycle.h"
 #include "dryfit/scope.h"
+#include "dryfit/time_command.h"
 #include "dryfit/timeable.h"
 #include "fields.h"
 
@@ -55,6 +56,7 @@ void bind_profile(py::module_& module) {
   schedule.def(py::init<std::int64_t, std::int64_t, std::int64_t, std::int64_t>(), py::arg("wait") = usual.wait,
                py::arg("warmup") = usual.warmup, py::arg("active") = usual.active, py::arg("repeat") = usual.repeat);
   DRYFIT_FIELDS(schedule, def_readwrite, wait, warmup, active, repeat);
+  schedule.def_property_readonly("total_steps", &Schedule::total_steps);
   py::class_<ProfiledOperation> operation(module, "ProfiledOperation");
   DRYFIT_FIELDS(operation, def_readonly, name, phase, shapes, module, function, calls, self_seconds, total_seconds,
                 device_seconds, allocated_bytes, freed_bytes, flops);
@@ -114,6 +116,14 @@ void bind_timeable_registry(py::module_& module) {
              py::overload_cast<const std::shared_ptr<const Workload>&, const ProfileOptions&>(time_timeable),
              WithoutGil());
   module.def("time_all_timeables", time_all_timeables, WithoutGil());
+  module.def(
+      "time_command",
+      [](const std::vector<std::string>& command, const Schedule& schedule, const LogDir& log_dir, bool record_shapes,
+         bool profile_memory, bool with_stack, bool with_modules, std::string_view files) {
+        return time_command(
+            command, {schedule, log_dir, record_shapes, profile_memory, with_stack, with_modules, parse_files(files)});
+      },
+      WithoutGil());
   module.attr("MODULE_MARK") = kModuleMark;
   module.def("set_profile_frontend", [](py::object load, py::object mark_modules) {
     profile_frontend().load = [held = share(std::move(load))](const std::string& spec) {
@@ -155,6 +165,10 @@ void bind_timeables(py::module_& module) {
       .def("step", &Profiler::step, "Ends a step.")
       .def("enter", &Profiler::enter, py::arg("phase"), "Names the phase until the next call or step.")
       .def_property_readonly("step_num", &Profiler::step_num);
+  py::class_<RunningProfiler, Profiler, py::smart_holder>(module, "RunningProfiler")
+      .def("finish", &RunningProfiler::finish)
+      .def("stop", &RunningProfiler::stop);
+  module.def("start_profiler", start_profiler);
   py::class_<Timeable, PythonTimeable<Timeable>, py::smart_holder> timeable(
       module, "Timeable", "Something to profile. A subclass defines run(profiler).");
   DRYFIT_FIELDS(timeable, def_readwrite, assumptions);

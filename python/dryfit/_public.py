@@ -76,7 +76,7 @@ from dryfit._pytrees import assert_pytree_allclose
 from dryfit._reports import assert_fits, compare
 from dryfit._rules import record_kernel, register_rule
 from dryfit._script.api import run
-from dryfit._timeables import register_timeable, time_all_timeables, time_timeable
+from dryfit._timeables import register_timeable, time_all_timeables, time_command, time_timeable
 from dryfit._what_if import estimate_mem_savings, estimate_speedup
 
 cmake_prefix_path: str = os.path.dirname(__file__)  # Of an installed wheel, for find_package(dryfit).
@@ -160,6 +160,7 @@ __all__ = [
     "skip_case_check",
     "summarize",
     "time_all_timeables",
+    "time_command",
     "time_timeable",
     "virtual_gpu",
 ]

@@ -2,9 +2,10 @@
 
 import inspect
 import os
+import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from torch import nn
@@ -93,6 +94,27 @@ def time_timeable(
 def time_all_timeables(**options: Any) -> list[_C.TimedOutcome]:
     """Profiles every registered timeable. One that fails has an `error` in place of its `profile`."""
     return _C.time_all_timeables(_profile_options(options))
+
+
+def time_command(
+    command: Sequence[str | os.PathLike[str]],
+    schedule: _C.Schedule | None = None,
+    *,
+    log_dir: str | os.PathLike[str] | None = None,
+    record_shapes: bool = True,
+    profile_memory: bool = True,
+    with_stack: bool = False,
+    with_modules: bool = False,
+    files: str = "safe",
+) -> _C.Profile:
+    """`dryfit profile -- COMMAND`: profiles a launch line for real, in other processes, and then stops it."""
+    if isinstance(command, (str, os.PathLike)):
+        raise UsageError('Give the command as a list of words, such as ["train.py", "--epochs", "1"].')
+    for stream in (sys.stdout, sys.stderr):
+        stream.flush()
+    words: list[Any] = [os.fsencode(word) for word in command]
+    switches = (record_shapes, profile_memory, with_stack, with_modules)
+    return _C.time_command(words, schedule or _C.Schedule(), log_dir, *switches, files)
 
 
 def _is_timeable_class(value: Any) -> bool:

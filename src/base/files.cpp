@@ -117,6 +117,16 @@ void check_writable(const fs::path& path, bool overwrite) {
   if (::access(folder.c_str(), W_OK) != 0) fail("write", path, last_system_error());
 }
 
+void prepare_folder(const fs::path& folder, std::string_view contents) {
+  std::error_code failure;
+  fs::create_directories(folder, failure);
+  if (!failure && ::access(folder.c_str(), W_OK) != 0) failure = {errno, std::generic_category()};
+  if (failure) {
+    throw Error(fmt::format("Cannot write {} in '{}': {}. Name another folder.", contents, printable(folder.string()),
+                            failure.message()));
+  }
+}
+
 void write_file(const fs::path& path, std::string_view contents, bool overwrite) {
   check_writable(path, overwrite);
   const fs::path scratch = fmt::format("{}.{}.partial", path.string(), ::getpid());

@@ -41,12 +41,15 @@ class Parser {
   void options(CommandName command, GivenOptions& options);
   /// Stops reading options at the first other word, or at "-m", and leaves that and all after it in `words`.
   void rest(const std::string& name, std::vector<std::string>& words, const std::string& help);
+  /// The same, but only for the words after "--".
+  void after_dashes(const std::string& name, std::vector<std::string>& words, const std::string& help);
   /// Moves the words that `rest` asked for out of `words`, which start with the command's name.
   void take_rest(std::vector<std::string>& words) const;
 
  private:
   CLI::App& app_;
   std::vector<std::string>* rest_ = nullptr;
+  bool needs_dashes_ = false;
 };
 
 class Command {

@@ -55,10 +55,15 @@ void Parser::rest(const std::string& name, std::vector<std::string>& words, cons
   rest_ = &words;
 }
 
+void Parser::after_dashes(const std::string& name, std::vector<std::string>& words, const std::string& help) {
+  rest("-- " + name, words, help);
+  needs_dashes_ = true;
+}
+
 // CLI11 would read a script's --gpu, or a script named like a command, as ours.
 void Parser::take_rest(std::vector<std::string>& words) const {
   if (rest_ == nullptr) return;
-  auto first = words.begin() + 1;
+  auto first = needs_dashes_ ? std::ranges::find(words, "--") : words.begin() + 1;
   while (first != words.end() && first->starts_with('-') && *first != "-m" && *first != "--") {
     const CLI::Option* option = app_.get_option_no_throw(*first++);
     if (option != nullptr && option->get_expected_min() > 0 && first != words.end()) ++first;

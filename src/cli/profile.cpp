@@ -8,6 +8,7 @@
 #include "cli/output.h"
 #include "cli/ranks.h"
 #include "dryfit/study.h"
+#include "dryfit/time_command.h"
 #include "dryfit/timeable.h"
 
 namespace dryfit::cli {
@@ -19,6 +20,9 @@ class ProfileCommand final : public Command {
     parser.arguments(
         "MODEL_OR_NAME", names_,
         "A MODEL, a registered timeable or FILE.py:CLASS; for --list and --all, a FILE.py that registers some", false);
+    parser.after_dashes("COMMAND", command_,
+                        "In place of a MODEL, a script or a launch line as for run. It runs for real, and is stopped "
+                        "when the schedule ends");
     parser.option("--wait", options_.wait, "Steps before the first cycle (default 2)");
     parser.option("--warmup", options_.warmup, "Unrecorded steps at the start of each cycle (default 1)");
     parser.option("--active", options_.active, "Recorded steps of each cycle (default 3)");
@@ -38,21 +42,25 @@ class ProfileCommand final : public Command {
     parser.flag("--list", list_, "List the registered timeables and the built-in models");
     parser.flag("--all", all_, "Profile every registered timeable or, if there is none, every built-in model");
     parser.option("--device", "NAME", options_.device, "Where a MODEL runs: cpu or cuda (default cpu)");
+    parser.option("--files", "safe|discard|direct", files_,
+                  "What becomes of a COMMAND's files, as for run (default safe)");
     parser.options(CommandName::profile, step_);
     output_.declare_formats(parser);
     output_.declare_save(parser, "the profile");
   }
 
   int run() override {
+    if (command_is_a_name()) std::ranges::move(std::exchange(command_, {}), std::back_inserter(names_));
     check();
-    const Ranks ranks(output_, "profile");
-    if (ranks.launch() && all_) throw UsageError("Under torchrun, name one MODEL or timeable instead of --all.");
-    output_.check();
     options_.step = step_.values;
     options_.record_shapes = !no_shapes_;
     options_.profile_memory = !no_memory_;
     options_.with_stack |= group_by_ == "stack";
     options_.with_modules = group_by_ == "module";
+    if (!command_.empty()) return profile_script();
+    const Ranks ranks(output_, "profile");
+    if (ranks.launch() && all_) throw UsageError("Under torchrun, name one MODEL or timeable instead of --all.");
+    output_.check();
     if (list_ || all_) load_files();
     if (list_) return list();
     if (all_) return profile_all();
@@ -65,12 +73,46 @@ class ProfileCommand final : public Command {
   }
 
  private:
+  /// "--" may also just end the options, before a MODEL or a timeable.
+  [[nodiscard]] bool command_is_a_name() const {
+    if (list_ || all_) return true;
+    if (command_.size() != 1 || command_[0].ends_with(".py") || command_[0].ends_with(".ipynb")) return false;
+    const auto has = [&](const std::vector<std::string>& names) { return std::ranges::count(names, command_[0]) > 0; };
+    return command_[0].find(':') != std::string::npos || has(engine().workload_names()) ||
+           has(engine().list_timeables());
+  }
+
+  int profile_script() {
+    if (!names_.empty()) throw UsageError("Give a MODEL or a command after --, not both.");
+    if (!step_.given.empty() || options_.param_scale != 1 || options_.device != ProfileOptions().device) {
+      throw UsageError("A command chooses its own model, sizes and device. Drop those options, or move them after --.");
+    }
+    output_.check();
+    const Schedule usual;
+    const TimeCommandOptions how{{options_.wait.value_or(usual.wait), options_.warmup.value_or(usual.warmup),
+                                  options_.active.value_or(usual.active), options_.repeat.value_or(usual.repeat)},
+                                 options_.log_dir,
+                                 options_.record_shapes,
+                                 options_.profile_memory,
+                                 options_.with_stack,
+                                 options_.with_modules,
+                                 parse_files(files_.value_or("safe"))};
+    Profile profile = diverted([&] { return time_command(command_, how); });
+    profile.group_by = group_by_;
+    if (!output_.save.empty()) profile.save(output_.save, output_.force);
+    output_.write(profile, to_text(profile, group_by_, top_));
+    return 0;
+  }
+
   void check() const {
+    if (files_ && command_.empty()) throw UsageError("--files is about a command. Give one after --.");
     validate_grouping(group_by_);
     if (group_by_ == "shape" && no_shapes_) throw UsageError("--group-by shape needs shapes. Drop --no-shapes.");
     if (top_ < 1) throw UsageError(fmt::format("--top must be at least 1, but is {}.", top_));
     if (list_ && all_) throw UsageError("Give --list or --all, not both.");
-    if (!list_ && !all_ && names_.size() != 1) throw UsageError("Name one MODEL or timeable, or give --list or --all.");
+    if (!list_ && !all_ && command_.empty() && names_.size() != 1) {
+      throw UsageError("Name one MODEL or timeable, or give --list, --all or a command after --.");
+    }
     if ((list_ || all_) && !output_.save.empty())
       throw UsageError("--save holds one profile. Redirect --json instead.");
     if ((list_ || all_) && !output_.files.empty())
@@ -120,6 +162,8 @@ class ProfileCommand final : public Command {
   }
 
   std::vector<std::string> names_;
+  std::vector<std::string> command_;
+  std::optional<std::string> files_;
   ProfileOptions options_;
   GivenOptions step_;
   bool no_shapes_ = false;

@@ -6,6 +6,7 @@
 
 #include <cstdlib>
 
+#include "base/files.h"
 #include "base/text.h"
 #include "dryfit/error.h"
 #include "dryfit/internal/real_machine.h"
@@ -43,7 +44,7 @@ ScheduledProfiler::ScheduledProfiler(std::string name, ProfilerArgs args)
       activities_{torch::profiler::impl::ActivityType::CPU} {
   if (args_.custom_schedule) args_.schedule = profile_.schedule = std::nullopt;
   if (args_.schedule) validate(*args_.schedule);
-  if (args_.log_dir) prepare_log_dir(*args_.log_dir);
+  if (args_.log_dir) prepare_folder(*args_.log_dir, "traces");
   if (args_.with_gpu && at::hasCUDA()) activities_.insert(torch::profiler::impl::ActivityType::CUDA);
   if (args_.profile_memory) memory_.emplace();
 }

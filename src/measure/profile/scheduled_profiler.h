@@ -14,7 +14,7 @@
 namespace dryfit::profiling {
 
 /// Turns Kineto on and off as the schedule says, and gathers what it records.
-class ScheduledProfiler final : public Profiler {
+class ScheduledProfiler final : public RunningProfiler {
  public:
   ScheduledProfiler(std::string name, ProfilerArgs args);
 
@@ -23,10 +23,8 @@ class ScheduledProfiler final : public Profiler {
   void step() override;
   void enter(Phase phase) override;
   [[nodiscard]] std::int64_t step_num() const override { return step_; }
-  /// Throws if the schedule has not run out.
-  Profile finish();
-  /// Leaves torch as it was, in whatever state the run ended.
-  void stop();
+  Profile finish() override;
+  void stop() override;
 
  private:
   enum class State : std::uint8_t { off, prepared, recording };

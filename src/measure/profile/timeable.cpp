@@ -17,6 +17,16 @@ namespace {
 
 std::atomic<bool> timing_now = false;
 
+constexpr const char* kAlreadyRunning =
+    "A profiler is already running, and torch allows only one. Let it finish first.";
+
+void check_can_profile() {
+  if (VirtualGpu::current() != nullptr) {
+    throw UsageError("A profile measures real work, so it cannot be taken on the virtual GPU. Close that first.");
+  }
+  if (torch::profiler::impl::profilerEnabled()) throw UsageError(kAlreadyRunning);
+}
+
 std::string class_name(const Timeable& timeable) {
   const std::string name = c10::demangle(typeid(timeable).name());
   return name.substr(name.rfind(':', name.find('<')) + 1);
@@ -54,6 +64,13 @@ Profile run_profiled(Timeable& timeable, const std::string& name, const Profiler
 
 }  // namespace
 
+std::shared_ptr<RunningProfiler> start_profiler(std::string name, ProfilerArgs args) {
+  check_can_profile();
+  auto profiler = std::make_shared<profiling::ScheduledProfiler>(std::move(name), std::move(args));
+  profiler->start();
+  return profiler;
+}
+
 Timeable::Timeable(double param_scale) : param_scale_(param_scale) {
   if (!(param_scale > 0) || !std::isfinite(param_scale)) {
     throw UsageError(fmt::format("param_scale must be a positive number, but is {}.", param_scale));
@@ -80,12 +97,8 @@ Profile Timeable::time(const std::optional<std::filesystem::path>& log_dir, bool
                        bool with_stack, bool with_modules) {
   ProfilerArgs args = get_profiler_args(log_dir, record_shapes, profile_memory, with_stack);
   args.with_modules |= with_modules;
-  if (VirtualGpu::current() != nullptr) {
-    throw UsageError("A profile measures real work, so it cannot be taken on the virtual GPU. Close that first.");
-  }
-  if (torch::profiler::impl::profilerEnabled() || timing_now.exchange(true)) {
-    throw UsageError("A profiler is already running, and torch allows only one. Let it finish first.");
-  }
+  check_can_profile();
+  if (timing_now.exchange(true)) throw UsageError(kAlreadyRunning);
   const auto release = c10::make_scope_exit([] { timing_now = false; });
   const std::string title = name.empty() ? class_name(*this) : name;
   return with_plain_errors(title, [&] { return run_profiled(*this, title, args); });

@@ -2,7 +2,6 @@
 
 #include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <cctype>
 
@@ -29,16 +28,6 @@ const std::string& chrome_trace_of(RecordedCycle& cycle) {
 }
 
 }  // namespace
-
-void prepare_log_dir(const std::filesystem::path& folder) {
-  std::error_code failure;
-  std::filesystem::create_directories(folder, failure);
-  if (!failure && ::access(folder.c_str(), W_OK) != 0) failure = {errno, std::generic_category()};
-  if (failure) {
-    throw Error(fmt::format("Cannot write traces in '{}': {}. Name another folder.", printable(folder.string()),
-                            failure.message()));
-  }
-}
 
 std::string write_trace(RecordedCycle& cycle, const std::filesystem::path& folder, std::string name) {
   constexpr std::size_t kLongestName = 80;

@@ -7,9 +7,6 @@
 
 namespace dryfit::profiling {
 
-/// Makes the folder, and fails now if a trace could not be written there.
-void prepare_log_dir(const std::filesystem::path& folder);
-
 /// Writes a gzipped trace under a new name of the form that TensorBoard looks for, and returns its path.
 std::string write_trace(RecordedCycle& cycle, const std::filesystem::path& folder, std::string name);
 

@@ -57,7 +57,7 @@ std::string markdown_item(const Item& item, std::size_t number) {
 }  // namespace
 
 std::string to_markdown(const Document& document) {
-  std::vector<std::string> blocks = {"# " + markdown_text(document.title) + "\n"};
+  std::vector<std::string> blocks = {document.title.empty() ? "" : "# " + markdown_text(document.title) + "\n"};
   const auto add = [&](const std::string& paragraph, std::string_view emphasis = "") {
     if (!paragraph.empty()) blocks.push_back(fmt::format("{0}{1}{0}\n", emphasis, markdown_text(paragraph)));
   };
