@@ -63,6 +63,16 @@ std::set<fs::path> mount_points() {
   return points;
 }
 
+/// The last folder on the way from `top` to `path` that is another user's or group's, or else `top`.
+fs::path deepest_foreign_folder(fs::path path, const fs::path& top) {
+  constexpr uid_t kUnmapped = 65534;  // What a user namespace shows for everyone else.
+  for (struct stat status{}; path != top; path = path.parent_path()) {
+    const bool is_folder = ::lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+    if (is_folder && (status.st_uid == kUnmapped || status.st_gid == kUnmapped)) break;
+  }
+  return path;
+}
+
 class RootBuilder {
  public:
   RootBuilder(const Scratch& scratch, const std::vector<std::string>& texts)
@@ -109,14 +119,13 @@ class RootBuilder {
   bool overlay(const fs::path& real) {
     const fs::path layer = fs::path("layers") / std::to_string(++layers_);
     fs::create_directories(layer / "work");
-    // The overlay could not copy the folders above these itself, if they are another user's.
     copy_folder(real, layer / "changes");
+    // The overlay could not copy another user's folder itself.
     for (const fs::path& busy : likely_written_) {
       if (!is_within(busy, real)) continue;
       fs::path below;
-      for (const fs::path& name : busy.lexically_relative(real)) {
+      for (const fs::path& name : deepest_foreign_folder(busy, real).lexically_relative(real)) {
         below /= name;
-        if (type_of(real / below) != fs::file_type::directory) break;
         copy_folder(real / below, layer / "changes" / below);
       }
     }
