@@ -13,9 +13,9 @@ PYBIND11_MODULE(_C, module) {
   bind_summary(module);
   bind_replay(module);
   bind_virtual_gpu(module);
-  bind_scripts(module);
   bind_options(module);
   bind_workloads(module);
+  bind_scripts(module);
   bind_fit(module);
   bind_linear_operators(module);
   bind_operator_analysis(module);

@@ -60,7 +60,7 @@ def _as_lists(separated: Separated) -> SeparatedLists:
 
 
 @overload
-def separate_grad_arguments(model: nn.Module, case: bool, /, *more: bool, **flags: bool) -> SeparatedLists: ...
+def separate_grad_arguments(model: nn.Module, case: bool, *more: bool, **flags: bool) -> SeparatedLists: ...
 @overload
 def separate_grad_arguments(
     model: nn.Module, case: CaseLike = None, *, strict: bool = False, **flags: bool

@@ -7,7 +7,7 @@ import enum
 import numbers
 import os
 import types
-from collections.abc import Iterator, Mapping, MappingView, Sequence, Set
+from collections.abc import ItemsView, Iterator, Mapping, Sequence, Set, ValuesView
 from typing import Any
 
 import numpy
@@ -76,7 +76,7 @@ def plain(node: Any, comparing: bool) -> Any:
         return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
     if isinstance(node, (types.SimpleNamespace, argparse.Namespace)):
         return vars(node)
-    if isinstance(node, (Sequence, MappingView, Iterator)):
+    if isinstance(node, (Sequence, ValuesView, ItemsView, Iterator)):
         return list(node)
     if isinstance(node, Set):
         return sorted(node, key=repr)

@@ -87,9 +87,9 @@ def events(profile: _C.Profile) -> EventList:
             "profile_memory": profile.peak_bytes is not None,
             "with_flops": True,
         }
-        merged: Any = EventList(**settings)  # type: ignore[no-untyped-call]
+        merged: Any = EventList(**settings)
         for result in results:
-            reader: Any = autograd_profiler.profile(use_kineto=True, **settings)  # type: ignore[no-untyped-call]
+            reader: Any = autograd_profiler.profile(use_kineto=True, **settings)
             reader.kineto_results = result
             merged.extend(reader.function_events)
         merged._tree_built = True
@@ -103,4 +103,4 @@ def key_averages(
     group_by_stack_n: int = 0,
     group_by_overload_name: bool = False,
 ) -> Any:
-    return events(profile).key_averages(group_by_input_shape, group_by_stack_n, group_by_overload_name)  # type: ignore[no-untyped-call]
+    return events(profile).key_averages(group_by_input_shape, group_by_stack_n, group_by_overload_name)

@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 
 
 def start(process: SupervisedProcess) -> None:
-    process.imports.after("torch", lambda torch: _ScriptProfile(process, torch))
+    def watch(torch: Any) -> None:
+        _ScriptProfile(process, torch)  # Its patches keep it alive.
+
+    process.imports.after("torch", watch)
 
 
 class _ScriptProfile:
