@@ -10,7 +10,7 @@ namespace {
 c10::IValue to_tree(const py::handle& node, bool comparing, int depth = 0) {
   constexpr int kDeepestTree = 200;
   if (depth > kDeepestTree) throw UsageError("The tree contains itself, or nests over 200 deep.");
-  const py::object value = py::module_::import("dryfit._pytrees").attr("plain")(node, comparing);
+  const py::object value = py::module_::import("dryfit._measuring.pytrees").attr("plain")(node, comparing);
   if (THPVariable_Check(value.ptr())) return value.cast<at::Tensor>();
   if (py::isinstance<py::float_>(value)) return value.cast<double>();
   if (py::isinstance<py::str>(value)) return value.cast<std::string>();

@@ -11,7 +11,7 @@ namespace {
 
 using LogDir = std::optional<std::filesystem::path>;
 
-py::object torch_forms(const char* name) { return py::module_::import("dryfit._torch_profiler").attr(name); }
+py::object torch_forms(const char* name) { return py::module_::import("dryfit._measuring.torch_profiler").attr(name); }
 
 template <typename Base>
 class PythonTimeable final : public Base, public py::trampoline_self_life_support {

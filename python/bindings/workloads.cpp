@@ -15,7 +15,7 @@ std::vector<NamedTensor> named_tensors(Pairs pairs) {
   return list;
 }
 
-/// Forwards to a dryfit._model.TorchModel.
+/// Forwards to a dryfit._models.torch_model.TorchModel.
 class PythonModel final : public Model {
  public:
   explicit PythonModel(py::object model) : model_(share(std::move(model))) {}

@@ -5,7 +5,7 @@ import os
 import torch  # noqa: F401  Its libraries must be loaded before ours.
 
 import dryfit.operators as operators
-from dryfit import _C, _binaries, _models, _operator_analysis, _timeables
+from dryfit import _C, _binaries, _models
 from dryfit._api import estimate, register_workload, virtual_gpu
 from dryfit._C import (
     CaseComparison,
@@ -48,7 +48,10 @@ from dryfit._C import (
     replay,
     summarize,
 )
-from dryfit._cases import (
+from dryfit._errors import Error, SkippedCase, UsageError
+from dryfit._fit import fit
+from dryfit._measuring import operator_analysis, timeables
+from dryfit._measuring.cases import (
     classify_parameters,
     estimate_cases,
     lean,
@@ -57,10 +60,8 @@ from dryfit._cases import (
     separate_surgical,
     skip_case_check,
 )
-from dryfit._errors import Error, SkippedCase, UsageError
-from dryfit._fit import fit
-from dryfit._measure import Measurement, MemoryMeasurement, RuntimeMeasurement, maybe_synchronize, measure
-from dryfit._operator_analysis import (
+from dryfit._measuring.measure import Measurement, MemoryMeasurement, RuntimeMeasurement, maybe_synchronize, measure
+from dryfit._measuring.operator_analysis import (
     OperatorAnalysis,
     OperatorThetaParametrised,
     Parametrisation,
@@ -72,12 +73,12 @@ from dryfit._operator_analysis import (
     make_memory_parametrised_grad,
     register_operator,
 )
-from dryfit._pytrees import assert_pytree_allclose
+from dryfit._measuring.pytrees import assert_pytree_allclose
+from dryfit._measuring.timeables import register_timeable, time_all_timeables, time_command, time_timeable
+from dryfit._measuring.what_if import estimate_mem_savings, estimate_speedup
 from dryfit._reports import assert_fits, compare
 from dryfit._rules import record_kernel, register_rule
 from dryfit._script.api import run
-from dryfit._timeables import register_timeable, time_all_timeables, time_command, time_timeable
-from dryfit._what_if import estimate_mem_savings, estimate_speedup
 
 cmake_prefix_path: str = os.path.dirname(__file__)  # Of an installed wheel, for find_package(dryfit).
 __all__ = [
@@ -167,5 +168,5 @@ __all__ = [
 
 _models.register()
 _C.set_plotly_js(_binaries.plotly_js())
-_C.set_operator_source(_operator_analysis.from_file)
-_C.set_profile_frontend(_timeables.load, _timeables.mark_modules)
+_C.set_operator_source(operator_analysis.from_file)
+_C.set_profile_frontend(timeables.load, timeables.mark_modules)

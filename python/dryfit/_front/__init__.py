@@ -10,7 +10,7 @@ from dryfit._patches import Patches
 
 _USER, _LIBRARY, _BOUNDARY = range(3)
 # Frames above these belong to whoever called dryfit, not to the model.
-_ENTRY_POINTS = ("_model.py", "_api.py", "_fit.py", "__main__.py")
+_ENTRY_POINTS = ("torch_model.py", "_api.py", "_fit.py", "__main__.py")
 _open: "Front | None" = None
 
 

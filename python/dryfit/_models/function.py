@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
-from dryfit import _C, _model
+from dryfit import _C
 from dryfit._errors import UsageError
+from dryfit._models import torch_model
 from dryfit._patches import Patches
 
 _CONTRACT = "It must return (model, inputs) or (model, inputs, loss_fn); with --input, the model alone will do."
@@ -68,7 +69,7 @@ def _check_loss_fn(name: str, loss_fn: Any) -> None:
         pass
 
 
-def _make(name: str, function: Callable[..., Any], options: _C.Options) -> _model.Program:
+def _make(name: str, function: Callable[..., Any], options: _C.Options) -> torch_model.Program:
     returned, facts = _call(name, function, options)
     if isinstance(returned, torch.nn.Module) and options.input:
         facts.batch, facts.input = options.batch, options.input
@@ -84,7 +85,7 @@ def _make(name: str, function: Callable[..., Any], options: _C.Options) -> _mode
         )
     if loss_fn is not None:
         _check_loss_fn(name, loss_fn)
-    program = _model.Program(module, loss_fn=loss_fn, facts=facts)
+    program = torch_model.Program(module, loss_fn=loss_fn, facts=facts)
     if isinstance(inputs, (torch.Tensor, PackedSequence)):
         program.args = (inputs,)
     elif isinstance(inputs, (tuple, list)):
@@ -98,7 +99,7 @@ def _make(name: str, function: Callable[..., Any], options: _C.Options) -> _mode
 
 def workload(name: str, function: Callable[..., Any]) -> _C.Workload:
     name = name.encode(errors="backslashreplace").decode()
-    return _C.Workload(name, functools.partial(_model.build, functools.partial(_make, name, function)))
+    return _C.Workload(name, functools.partial(torch_model.build, functools.partial(_make, name, function)))
 
 
 def load_module(path: str) -> ModuleType:

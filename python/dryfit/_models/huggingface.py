@@ -10,10 +10,11 @@ from typing import Any
 
 import torch
 
-from dryfit import _C, _front, _model
+from dryfit import _C, _front
 from dryfit._errors import Error, UsageError
-from dryfit._libraries import require
+from dryfit._models import torch_model
 from dryfit._models.huggingface_inputs import make_inputs
+from dryfit._models.libraries import require
 
 
 def _config_file(name: str) -> str:
@@ -120,7 +121,7 @@ def _keep_every_layer(config: Any, facts: _C.ModelFacts) -> None:
         facts.assumptions = [*facts.assumptions, "LayerDrop skips no layer, as in the costliest steps of a long run."]
 
 
-def _make(model_class: Any, config: Any, has_own_head: bool, options: _C.Options) -> _model.Program:
+def _make(model_class: Any, config: Any, has_own_head: bool, options: _C.Options) -> torch_model.Program:
     config = copy.deepcopy(config)
     facts = _C.ModelFacts(batch=options.batch)
     if not options.inference:
@@ -144,7 +145,7 @@ def _make(model_class: Any, config: Any, has_own_head: bool, options: _C.Options
             f"{type(module).__name__} runs with {module.config._attn_implementation} attention, no padding and no "
             "kernels from the Hub" + (", and fills its KV cache, as its configuration says." if cache else "."),
         ]
-    return _model.Program(module, kwargs=inputs, facts=facts)
+    return torch_model.Program(module, kwargs=inputs, facts=facts)
 
 
 def resolve(name: str) -> _C.Workload:
@@ -153,4 +154,4 @@ def resolve(name: str) -> _C.Workload:
     fields = _read_fields(transformers, path)
     config = _make_config(transformers, fields)
     make = functools.partial(_make, _model_class(transformers, config), config, _has_own_head(fields, config))
-    return _C.Workload(f"hf:{name}", functools.partial(_model.build, make))
+    return _C.Workload(f"hf:{name}", functools.partial(torch_model.build, make))

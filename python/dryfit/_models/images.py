@@ -8,7 +8,7 @@ from torch import nn
 
 from dryfit import _C
 from dryfit._errors import UsageError
-from dryfit._model import Program
+from dryfit._models.torch_model import Program
 from dryfit._tensors import tensors_in
 
 

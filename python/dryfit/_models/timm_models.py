@@ -3,13 +3,13 @@
 import functools
 from typing import Any
 
-from dryfit import _C, _model
+from dryfit import _C
 from dryfit._errors import UsageError
-from dryfit._libraries import require
-from dryfit._models import images
+from dryfit._models import images, torch_model
+from dryfit._models.libraries import require
 
 
-def _make(timm: Any, name: str, options: _C.Options) -> _model.Program:
+def _make(timm: Any, name: str, options: _C.Options) -> torch_model.Program:
     config = timm.get_pretrained_cfg(name)
     usual = list(config.input_size) if config else [3, 224, 224]
     shape = images.sample_shape(options, usual)
@@ -26,4 +26,4 @@ def resolve(name: str) -> _C.Workload:
     if not timm.is_model(name):
         hint = _C.did_you_mean(name, timm.list_models())
         raise UsageError(f"Unknown timm model '{name}'. {hint}timm.list_models() lists them all.")
-    return _C.Workload(f"timm:{name}", functools.partial(_model.build, functools.partial(_make, timm, name)))
+    return _C.Workload(f"timm:{name}", functools.partial(torch_model.build, functools.partial(_make, timm, name)))

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from dryfit import _C, _model
+from dryfit import _C
 from dryfit._errors import UsageError
-from dryfit._libraries import require
-from dryfit._models import images
+from dryfit._models import images, torch_model
+from dryfit._models.libraries import require
 
 _BOXES_PER_IMAGE = 8
 _KEYPOINTS = 17
@@ -29,7 +29,7 @@ def _targets(module: Any, height: int, width: int) -> dict[str, torch.Tensor]:
     return targets
 
 
-def _detector(module: Any, options: _C.Options) -> _model.Program:
+def _detector(module: Any, options: _C.Options) -> torch_model.Program:
     side = max(module.transform.min_size)
     shape = images.sample_shape(options, [3, side, side])
     args: tuple[Any, ...] = ([torch.rand(shape) for _ in range(options.batch)],)
@@ -37,10 +37,10 @@ def _detector(module: Any, options: _C.Options) -> _model.Program:
     if not options.inference:
         args += ([_targets(module, *shape[1:]) for _ in range(options.batch)],)
         facts.assumptions = [f"Each image has {_BOXES_PER_IMAGE} objects. Without weights, the whole backbone trains."]
-    return _model.Program(module, args, facts=facts)
+    return torch_model.Program(module, args, facts=facts)
 
 
-def _make(models: Any, name: str, options: _C.Options) -> _model.Program:
+def _make(models: Any, name: str, options: _C.Options) -> torch_model.Program:
     builder = models.get_model_builder(name)
     task = builder.__module__.split(".")[2]
     settings: dict[str, Any] = {"weights": None}
@@ -56,7 +56,7 @@ def _make(models: Any, name: str, options: _C.Options) -> _model.Program:
     if task == "optical_flow":
         shape = images.sample_shape(options, [3, 368, 496])
         frames = tuple(torch.randn(options.batch, *shape) for _ in range(2))
-        return _model.Program(module, frames, facts=_C.ModelFacts(batch=options.batch, input=shape))
+        return torch_model.Program(module, frames, facts=_C.ModelFacts(batch=options.batch, input=shape))
     sizes = getattr(next(iter(models.get_model_weights(name))).value.transforms, "keywords", {})
     side = getattr(module, "image_size", None) or sizes.get("crop_size") or sizes["resize_size"]
     shape = images.sample_shape(options, [3, _VIDEO_FRAMES, *side] if task == "video" else [3, side, side])
@@ -68,4 +68,6 @@ def resolve(name: str) -> _C.Workload:
     if name.lower() not in models.list_models():
         hint = _C.did_you_mean(name, models.list_models())
         raise UsageError(f"Unknown torchvision model '{name}'. {hint}torchvision.models.list_models() lists them all.")
-    return _C.Workload(f"torchvision:{name}", functools.partial(_model.build, functools.partial(_make, models, name)))
+    return _C.Workload(
+        f"torchvision:{name}", functools.partial(torch_model.build, functools.partial(_make, models, name))
+    )

@@ -39,7 +39,8 @@ class _ScriptProfile:
         process.at_end(self._end)
 
     def _begin(self) -> None:
-        from dryfit import _C, _timeables
+        from dryfit import _C
+        from dryfit._measuring import timeables
 
         if self._owner:
             return
@@ -52,7 +53,7 @@ class _ScriptProfile:
             args.log_dir = os.path.join(self._process.folder, "traces")
         for name, value in settings["switches"].items():
             setattr(args, name, value)
-        _timeables.mark_modules(args.with_modules)
+        timeables.mark_modules(args.with_modules)
         name = f"rank {os.environ['RANK']}" if "RANK" in os.environ else f"process {self._owner}"
         self._profiler = _C.start_profiler(name, args)
 

@@ -11,7 +11,7 @@ from torch import nn
 from dryfit import _C
 from dryfit._api import ModelLike, make_options, make_workload, older_objects_frozen
 from dryfit._errors import UsageError
-from dryfit._model import parts_of
+from dryfit._models.torch_model import parts_of
 
 CaseLike: TypeAlias = "str | Sequence[str] | _C.GradientCase | None"
 Separated: TypeAlias = tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]

@@ -8,11 +8,12 @@ from typing import Any, TypeAlias
 import torch
 from torch import nn
 
-from dryfit import _C, _model
+from dryfit import _C
 from dryfit._api import ModelLike, make_workload
-from dryfit._cases import CaseLike, parse_case
 from dryfit._errors import UsageError
-from dryfit._measure import check_factories, program_of, split_options
+from dryfit._measuring.cases import CaseLike, parse_case
+from dryfit._measuring.measure import check_factories, program_of, split_options
+from dryfit._models import torch_model
 
 Estimator: TypeAlias = Callable[[_C.Workload, _C.Options, _C.MeasureOptions], _C.WhatIf]
 
@@ -40,7 +41,7 @@ def _memsave_form(
         raise UsageError(f"Unknown architecture {architecture!r}. Choose {', '.join(_WEIGHTS)}.")
     if not return_val and not results_dir:
         raise UsageError("The result would be lost. Give a results_dir, or return_val=True.")
-    build = functools.partial(_model.build, lambda _options: program_of(model_fn(), loss_fn(), x, y, targets))
+    build = functools.partial(torch_model.build, lambda _options: program_of(model_fn(), loss_fn(), x, y, targets))
     options.update(weights=_WEIGHTS[architecture], device=dev, case=parse_case(case))
     options.update(results_dir=None if return_val else results_dir)
     result = estimator(_C.Workload(getattr(model_fn, "__name__", "the model"), build), *split_options(options))

@@ -7,10 +7,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 import torch
 from torch import nn
 
-from dryfit import _C, _model
+from dryfit import _C
 from dryfit._api import ModelLike, make_options, make_workload
-from dryfit._cases import CaseLike, case_list, case_text
 from dryfit._errors import UsageError
+from dryfit._measuring.cases import CaseLike, case_list, case_text
+from dryfit._models import torch_model
 from dryfit._tensors import tensors_in
 
 _HOW = ("cases", "device", "repeats", "warmup", "what_if", "weights", "factors", "results_dir", "restart")
@@ -77,13 +78,13 @@ def _takes_one_argument(loss: Callable[..., Any]) -> bool:
     return True
 
 
-def program_of(model: nn.Module, loss: Callable[..., Any] | None, x: Any, y: Any, targets: Any) -> _model.Program:
+def program_of(model: nn.Module, loss: Callable[..., Any] | None, x: Any, y: Any, targets: Any) -> torch_model.Program:
     """A detector is given its targets and returns its losses, so its loss function may do without `y`."""
     args = (x,) if targets is None else (x, targets)
     if loss is None:
-        return _model.Program(model, args)
+        return torch_model.Program(model, args)
     has_y = y is not None and (targets is None or not _takes_one_argument(loss))
-    return _model.Program(model, args, targets=(y,) if has_y else (), loss_fn=_Criterion(loss))
+    return torch_model.Program(model, args, targets=(y,) if has_y else (), loss_fn=_Criterion(loss))
 
 
 def check_factories(model_fn: Any, loss_fn: Any) -> None:
@@ -107,13 +108,13 @@ class _Builder:
     """Builds the model for the library, and remembers it. It is apart from the Measurement so as to make no cycle."""
 
     def __init__(self) -> None:
-        self.make: Callable[[], _model.Program] | None = None
-        self.built: _model.TorchModel | None = None
+        self.make: Callable[[], torch_model.Program] | None = None
+        self.built: torch_model.TorchModel | None = None
 
-    def __call__(self, options: _C.Options, device: torch.device) -> _model.TorchModel:
+    def __call__(self, options: _C.Options, device: torch.device) -> torch_model.TorchModel:
         make, self.make, self.built = self.make, None, None
         assert make is not None
-        self.built = _model.build(lambda _options: make(), options, device)
+        self.built = torch_model.build(lambda _options: make(), options, device)
         return self.built
 
 

@@ -13,9 +13,10 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils import _pytree as pytree
 
-from dryfit import _C, _embeddings, _front, _parallel, _techniques
+from dryfit import _C, _front
 from dryfit._default_device import default_device
 from dryfit._errors import UsageError
+from dryfit._models import embeddings, parallel, techniques
 from dryfit._patches import Patches
 from dryfit._tensors import tensors_in
 
@@ -154,7 +155,7 @@ class TorchModel:
         # A loss function may reach the user's own parameters, as weight decay does.
         is_copy = self.module is not program.module
         self._originals = list(program.module.parameters()) if is_copy and program.loss_fn else []
-        self._embeddings: _embeddings.FedEmbeddings | None = None
+        self._embeddings: embeddings.FedEmbeddings | None = None
         self._device = device
         self._call: Callable[..., Any] = self.module
         self._facts = program.facts
@@ -200,9 +201,9 @@ class TorchModel:
         )
 
     def apply_technique(self, name: str, value: str) -> None:
-        change = _techniques.TECHNIQUES[name](self.module, value, self._facts)
+        change = techniques.TECHNIQUES[name](self.module, value, self._facts)
         with default_device(self._device):
-            _techniques.execute(change.code, self.module)
+            techniques.execute(change.code, self.module)
         self._assume(change.assumption)
 
     def set_training(self, training: bool) -> None:
@@ -212,7 +213,7 @@ class TorchModel:
             front.modules.declare_model(self.module)
 
     def parallelize(self, kind: str, mixed_dtype: torch.dtype | None) -> None:
-        self._call, assumption, self._facts.parallel_code = _parallel.parallelize(self.module, kind, mixed_dtype)
+        self._call, assumption, self._facts.parallel_code = parallel.parallelize(self.module, kind, mixed_dtype)
         self._assume(assumption)
         self._trains_loss_fn = False  # One optimizer cannot mix sharded parameters with whole ones.
         if isinstance(self._loss_fn, nn.Module) and any(each.requires_grad for each in self._loss_fn.parameters()):
@@ -243,7 +244,7 @@ class TorchModel:
 
     def _feed_embeddings(self) -> torch.Tensor:
         with torch.no_grad(), _front.untracked():
-            self._embeddings, values = _embeddings.feed(self.module, self.inputs(), lambda: self.predict(self.inputs()))
+            self._embeddings, values = embeddings.feed(self.module, self.inputs(), lambda: self.predict(self.inputs()))
         self._leaves.append(values)
         self._assume("The input's gradient is that of the token embeddings, which are fed in place of the lookup.")
         return values

@@ -16,7 +16,7 @@ from torch import nn
 
 from dryfit import _C
 from dryfit._errors import UsageError
-from dryfit._libraries import require
+from dryfit._models.libraries import require
 
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import nn
 
 from dryfit._errors import UsageError
-from dryfit._techniques import execute, find_blocks
+from dryfit._models.techniques import execute, find_blocks
 
 
 class Parallel(NamedTuple):

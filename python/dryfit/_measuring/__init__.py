@@ -1,0 +1,1 @@
+"""The measuring API: gradient cases, real measurements, the profiler and operator analysis."""
