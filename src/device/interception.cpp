@@ -48,6 +48,16 @@ void refuse_layout(const c10::OperatorHandle& handle, torch::jit::Stack* /*stack
                               handle.schema().name(), " was given one. Estimate with ordinary tensors, padded.");
 }
 
+// These have kernels of their own, which would hand virtual pointers to the driver.
+constexpr std::array kOtherLayouts = {DispatchKey::SparseCUDA, DispatchKey::SparseCsrCUDA,
+                                      DispatchKey::NestedTensorCUDA, DispatchKey::QuantizedCUDA};
+
+c10::KernelFunction refusal_for(DispatchKey layout) {
+  const bool is_sparse = layout == DispatchKey::SparseCUDA || layout == DispatchKey::SparseCsrCUDA;
+  return is_sparse ? c10::KernelFunction::makeFromBoxedFunction<refuse_sparse>()
+                   : c10::KernelFunction::makeFromBoxedFunction<refuse_layout>();
+}
+
 }  // namespace
 
 // The dispatcher is locked while it calls this, so the work waits for the next kernel or module.
@@ -64,6 +74,8 @@ Interception::Interception() {
   // A CPU build has no kernel at all for the operations that only CUDA has.
   general_.push_back(dispatcher.registerFallback(
       DispatchKey::CUDA, c10::KernelFunction::makeFromBoxedFunction<virtual_kernel>(), "dryfit"));
+  for (const DispatchKey key : kOtherLayouts)
+    general_.push_back(dispatcher.registerFallback(key, refusal_for(key), "dryfit"));
   cover_new_operations();
 }
 
@@ -84,16 +96,8 @@ void Interception::cover(const c10::OperatorHandle& handle) {
     covered_[name].push_back(
         c10::Dispatcher::singleton().registerImpl(name, key, std::move(kernel), std::nullopt, nullptr, "dryfit"));
   };
-  // These layouts have kernels of their own, which would hand virtual pointers to the driver. A CPU build has them only
-  // for the host.
-  for (const auto& [key, on_host] : {std::pair(DispatchKey::SparseCUDA, DispatchKey::SparseCPU),
-                                     std::pair(DispatchKey::SparseCsrCUDA, DispatchKey::SparseCsrCPU),
-                                     std::pair(DispatchKey::NestedTensorCUDA, DispatchKey::NestedTensorCPU),
-                                     std::pair(DispatchKey::QuantizedCUDA, DispatchKey::QuantizedCPU)}) {
-    if (!handle.hasKernelForDispatchKey(key) && !handle.hasKernelForDispatchKey(on_host)) continue;
-    const bool is_sparse = key == DispatchKey::SparseCUDA || key == DispatchKey::SparseCsrCUDA;
-    put_in_front(key, is_sparse ? Kernel::makeFromBoxedFunction<refuse_sparse>()
-                                : Kernel::makeFromBoxedFunction<refuse_layout>());
+  for (const DispatchKey key : kOtherLayouts) {
+    if (handle.hasKernelForDispatchKey(key)) put_in_front(key, refusal_for(key));
   }
   if (!needs_our_kernel(handle)) return;
   // The fake process group would leave host tensors unreduced.

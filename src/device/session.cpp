@@ -69,6 +69,7 @@ Session::Session(VirtualGpu& owner, const VirtualGpuOptions& options)
   Streams::set_current(0);
   install_device_guard(installation);
   const bool real_gpu_has_started = install_cuda_hooks(installation);
+  const DeviceLock lock;  // Another thread may reach our kernel as soon as it is registered.
   interception_ = std::make_unique<Interception>();
   install_attention_choice(installation, real_gpu_has_started);
   install_recurrent_layers(installation);
