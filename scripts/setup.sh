@@ -70,6 +70,17 @@ make_environment() {
     { rm -f "$venv"/bin/python{,3,3.[0-9][0-9]} && "$base" -m venv "$venv"; }
 }
 
+# pip writes no programs, such as torchrun, for the packages that it finds borrowed. These copies run in our environment.
+borrowed_program="# Copied by dryfit from the environment whose packages it borrows."
+borrow_programs() {
+  local program
+  for program in "$("$base" -c 'import sysconfig; print(sysconfig.get_path("scripts"))')"/*; do
+    [[ -f $program && ! -e $venv/bin/${program##*/} ]] && head -c 256 "$program" | head -n 1 | grep -aq '^#!.*python' || continue
+    { printf '#!%s\n%s\n' "$python" "$borrowed_program" && tail -n +2 "$program"; } >"$venv/bin/${program##*/}"
+    chmod +x "$venv/bin/${program##*/}"
+  done
+}
+
 # Gives the environment the user's torch if that is supported, and else keeps the one that it has, or plans the newest.
 choose_torch() {
   "$base" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || fail "needs Python 3.11 or newer. Set DRYFIT_PYTHON to one."
@@ -84,9 +95,11 @@ choose_torch() {
     make_environment
     borrowed=$(site_packages)/installed-torch.pth
     rm -f "$borrowed"
+    grep -lZsxF "$borrowed_program" "$venv"/bin/* | xargs -0r rm || true
     if [[ -n $users ]]; then
       [[ -z $(torch_of "$python") ]] || "$python" -m pip uninstall -q -y torch torchvision # They would hide the user's.
       dirname "${users#* }" >"$borrowed"
+      borrow_programs
     fi
     present=$users
   fi
