@@ -19,8 +19,10 @@ TEST(Operators, EveryKindIsSizedWithoutPython) {
       const OperatorRow row = analyze_operator(kind, {.sizes = {kSize}, .method = method, .timing = false}).rows.at(0);
       const OperatorMemory& bytes = row.value.memory_bytes;
       EXPECT_EQ(bytes.output, 4 * kSize);
-      // The gradient is as large as the parameters, which are the arguments less the vector.
-      EXPECT_EQ(row.gradient.memory_bytes.output, bytes.argument - (4 * kSize) + 4);
+      // The gradient is as large as the parameters, which are the arguments less the vector and any indices.
+      const std::int64_t index_bytes =
+          kind == "sparse" ? kSize * 8 * 2 * 8 : 0;  // Eight entries a row, two int64 each.
+      EXPECT_EQ(row.gradient.memory_bytes.output, bytes.argument - index_bytes - (4 * kSize) + 4);
     }
   }
 }

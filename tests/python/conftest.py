@@ -39,6 +39,12 @@ def cli(capfd):
 
 
 @pytest.fixture
+def kept_workspaces(monkeypatch):
+    """cuBLAS's workspaces stay allocated, as they do by themselves before torch 2.15."""
+    monkeypatch.setenv("TORCH_CUBLAS_WORKSPACE_CACHE", "1")
+
+
+@pytest.fixture
 def reference():
     folder = Path(os.environ.get("DRYFIT_REFERENCE", ROOT.parent / "shared" / "reference"))
     if not folder.is_dir():

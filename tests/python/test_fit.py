@@ -1,7 +1,9 @@
+import os
+from unittest import mock
+
 """`dryfit fit`: its answers are checked with `estimate`, and its printed code with `run`."""
 
 import json
-import os
 import runpy
 
 import pytest
@@ -83,7 +85,7 @@ def test_a_sequence_ends_where_the_model_does(models):
         ("blocks", 1500, {"memory": "fragmented"}, {"expandable-segments"}),
     ],
 )
-def test_each_plans_code_gives_the_promised_peak(cli, models, tmp_path, name, batch, options, kinds):
+def test_each_plans_code_gives_the_promised_peak(cli, models, name, batch, options, kinds):
     model = f"{models}:{name}"
     if options["memory"] == "fragmented":
         memory = dryfit.estimate(model, batch=batch, allocator="expandable_segments:True").memory
@@ -102,11 +104,11 @@ def test_each_plans_code_gives_the_promised_peak(cli, models, tmp_path, name, ba
             setup=plan.setup_code,
             step=plan.step_code or USUAL_STEP,
         )
-        (tmp_path / "train.py").write_text(script)
-        ran = cli("run", *words, "--steps", "all", "--json", tmp_path / "train.py").json
+        with mock.patch.dict(os.environ), dryfit.virtual_gpu(**options) as gpu:
+            exec(script, {})
         promised = plan.estimate.memory.peak_allocated_bytes
-        assert ran["fits"], plan.changes
-        assert ran["memory"]["peak_allocated_bytes"] == pytest.approx(promised, rel=0.005), plan.changes
+        assert gpu.estimate().fits, plan.changes
+        assert gpu.peak_allocated_bytes == pytest.approx(promised, rel=0.005), plan.changes
         again = cli("estimate", model, "--batch", batch, *words, *plan.arguments, "--json").json
         assert again["memory"]["peak_allocated_bytes"] == promised, plan.changes
 

@@ -148,7 +148,7 @@ def test_freezing_linear_layers(trained, saved, flops):
 
 
 @pytest.mark.parametrize(("optimizer", "mebibytes"), [("adam", 40), ("adam-fused", 32), ("adam-looped", 35)])
-def test_the_optimizers_temporaries_count(optimizer, mebibytes):
+def test_the_optimizers_temporaries_count(optimizer, mebibytes, kept_workspaces):
     model = nn.Sequential(*(linear(512, 512) for _ in range(8)))
     result = dryfit.estimate(model, torch.randn(1, 512), optimizer=optimizer, steps=2)
     assert without_workspace(result) == pytest.approx(mebibytes * MIB, abs=16 << 10)

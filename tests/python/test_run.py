@@ -339,7 +339,7 @@ def test_wrong_usage(cli, words, message, tmp_path, monkeypatch):
     assert outcome.status == 2 and message in outcome.err
 
 
-def test_published_allocator_figures(reference, monkeypatch):
+def test_published_allocator_figures(reference, monkeypatch, kept_workspaces):
     monkeypatch.syspath_prepend(reference)
     import memory_programs
 
