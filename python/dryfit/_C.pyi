@@ -15,11 +15,13 @@ __all__: list[str] = [
     "CaseComparison",
     "Category",
     "CategoryBytes",
+    "CommandName",
     "Comparison",
     "Estimate",
     "EstimatedCase",
     "Fit",
     "FitGoal",
+    "Fits",
     "FlopSummary",
     "Gpu",
     "GradientCase",
@@ -60,12 +62,11 @@ __all__: list[str] = [
     "ProfilerArgs",
     "Recording",
     "ReplayResult",
-    "RunOptions",
+    "RunningProfiler",
     "RuntimeMeasurement",
     "Samples",
     "Saving",
     "Schedule",
-    "ScriptEnd",
     "SettingChange",
     "SolveOptions",
     "StepTime",
@@ -78,9 +79,13 @@ __all__: list[str] = [
     "VirtualGpu",
     "WeightShare",
     "WhatIf",
+    "WhatIfWithCase",
+    "Work",
     "Workload",
     "analyze_operator",
+    "attention_allows",
     "block_diagonal",
+    "case_is_pointless",
     "check_fits",
     "choose_goal",
     "classify_parameters",
@@ -107,6 +112,7 @@ __all__: list[str] = [
     "function",
     "gpus",
     "has_contents",
+    "initialize_cuda",
     "is_virtual",
     "leave_module",
     "leave_without_contents",
@@ -114,6 +120,7 @@ __all__: list[str] = [
     "load",
     "low_rank",
     "main",
+    "make_options",
     "mark_seconds",
     "maybe_synchronize",
     "measure",
@@ -121,11 +128,11 @@ __all__: list[str] = [
     "parametrise",
     "parse_case",
     "parse_case_list",
-    "parse_shape",
     "positive_definite",
     "predict_time",
     "pytree_difference",
     "pytree_nbytes",
+    "record_kernel",
     "register_gpu",
     "register_model_source",
     "register_operator",
@@ -134,18 +141,26 @@ __all__: list[str] = [
     "register_workload",
     "replay",
     "resize_storage",
+    "rule_names",
+    "run",
+    "run_own_kernels",
     "separate_grad_arguments",
     "separate_surgical",
     "set_operator_source",
     "set_plotly_js",
     "set_profile_frontend",
     "skip_case_check",
+    "sparse",
+    "start_profiler",
     "summarize",
     "time_all_timeables",
+    "time_command",
     "time_timeable",
     "tridiagonal",
     "version",
     "with_parameters",
+    "workspace_bytes",
+    "write_count",
 ]
 
 class Gpu:
@@ -157,6 +172,7 @@ class Gpu:
     product: str
     def __init__(self) -> None: ...
     def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def base_clock_hz(self) -> float: ...
     @base_clock_hz.setter
@@ -236,12 +252,18 @@ class Phase:
     optimizer: typing.ClassVar[Phase]
     recompute: typing.ClassVar[Phase]
     setup: typing.ClassVar[Phase]
+    @typing.overload
+    def __eq__(self, other: Phase) -> bool: ...
+    @typing.overload
     def __eq__(self, other: typing.Any) -> bool: ...
     def __getstate__(self) -> int: ...
     def __hash__(self) -> int: ...
     def __index__(self) -> int: ...
     def __init__(self, value: typing.SupportsInt | typing.SupportsIndex) -> None: ...
     def __int__(self) -> int: ...
+    @typing.overload
+    def __ne__(self, other: Phase) -> bool: ...
+    @typing.overload
     def __ne__(self, other: typing.Any) -> bool: ...
     def __repr__(self) -> str: ...
     def __setstate__(self, state: typing.SupportsInt | typing.SupportsIndex) -> None: ...
@@ -281,12 +303,18 @@ class Category:
     parameters: typing.ClassVar[Category]
     temporaries: typing.ClassVar[Category]
     workspace: typing.ClassVar[Category]
+    @typing.overload
+    def __eq__(self, other: Category) -> bool: ...
+    @typing.overload
     def __eq__(self, other: typing.Any) -> bool: ...
     def __getstate__(self) -> int: ...
     def __hash__(self) -> int: ...
     def __index__(self) -> int: ...
     def __init__(self, value: typing.SupportsInt | typing.SupportsIndex) -> None: ...
     def __int__(self) -> int: ...
+    @typing.overload
+    def __ne__(self, other: Category) -> bool: ...
+    @typing.overload
     def __ne__(self, other: typing.Any) -> bool: ...
     def __repr__(self) -> str: ...
     def __setstate__(self, state: typing.SupportsInt | typing.SupportsIndex) -> None: ...
@@ -302,11 +330,13 @@ class Recording:
     """
     @staticmethod
     def load(path: os.PathLike | str | bytes) -> Recording: ...
+    def __repr__(self) -> str: ...
     def operation_names(self) -> list[str]:
         """
         The name of every kernel that ran, in order.
         """
     def save(self, path: os.PathLike | str | bytes, force: bool = False) -> None: ...
+    def to_dict(self) -> dict: ...
     @property
     def dryfit_version(self) -> str: ...
     @property
@@ -319,12 +349,16 @@ class Recording:
     def torch_version(self) -> str: ...
 
 class TimeShare:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def name(self) -> str: ...
     @property
     def seconds(self) -> float: ...
 
 class StepTime:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def bound(self) -> str: ...
     @property
@@ -357,6 +391,8 @@ class StepTime:
     def weight_gradient_seconds(self) -> float: ...
 
 class CategoryBytes:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def activations(self) -> int: ...
     @property
@@ -375,6 +411,8 @@ class CategoryBytes:
     def workspace(self) -> int: ...
 
 class Moment:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def module(self) -> str: ...
     @property
@@ -387,6 +425,8 @@ class Moment:
     def step(self) -> int: ...
 
 class Holder:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def bytes(self) -> int: ...
     @property
@@ -395,6 +435,8 @@ class Holder:
     def tensors(self) -> int: ...
 
 class MemorySummary:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def at_peak_bytes(self) -> CategoryBytes: ...
     @property
@@ -427,6 +469,8 @@ class MemorySummary:
     def tensors(self) -> list[Holder]: ...
 
 class Layer:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def activation_elements(self) -> int: ...
     @property
@@ -447,6 +491,8 @@ class Layer:
     def type(self) -> str: ...
 
 class ModelSummary:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def activation_elements(self) -> int: ...
     @property
@@ -457,6 +503,8 @@ class ModelSummary:
     def trainable_parameters(self) -> int: ...
 
 class FlopSummary:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def backward(self) -> float: ...
     @property
@@ -470,19 +518,14 @@ class Estimate:
     """
     def __repr__(self) -> str: ...
     def __str__(self) -> str: ...
-    def _repr_html_(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
-    def to_csv(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
+    def _repr_html_(self) -> str: ...
+    def to_csv(self) -> str: ...
     def to_dict(self) -> typing.Any: ...
-    def to_html(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
+    def to_html(self) -> str: ...
     def to_json(self) -> str: ...
-    def to_markdown(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
+    def to_markdown(self) -> str: ...
     def to_text(self, layers: bool = False) -> str: ...
-    def write_report(
-        self: Estimate | Comparison | Study | Profile | OperatorReport,
-        path: os.PathLike | str | bytes,
-        format: str | None = None,
-        force: bool = False,
-    ) -> None:
+    def write_report(self, path: os.PathLike | str | bytes, format: str | None = None, force: bool = False) -> None:
         """
         Writes .html, .md, .csv, .json, .txt, .trace.json (Perfetto) or .pickle (PyTorch's memory viewer).
         """
@@ -505,6 +548,8 @@ class Estimate:
     @property
     def time(self) -> StepTime | None: ...
     @property
+    def verdict(self) -> str: ...
+    @property
     def warnings(self) -> list[str]: ...
     @property
     def why_no_time(self) -> str: ...
@@ -512,8 +557,16 @@ class Estimate:
 class ReplayResult:
     def __repr__(self) -> str: ...
     def __str__(self) -> str: ...
+    def _repr_html_(self) -> str: ...
+    def to_csv(self) -> str: ...
     def to_dict(self) -> typing.Any: ...
+    def to_html(self) -> str: ...
     def to_json(self) -> str: ...
+    def to_markdown(self) -> str: ...
+    def write_report(self, path: os.PathLike | str | bytes, format: str | None = None, force: bool = False) -> None:
+        """
+        Writes .html, .md, .csv, .json, .txt, .trace.json (Perfetto) or .pickle (PyTorch's memory viewer).
+        """
     @property
     def assumptions(self) -> list[str]: ...
     @property
@@ -522,6 +575,19 @@ class ReplayResult:
     def peak_reserved_bytes(self) -> int: ...
     @property
     def reproduced(self) -> bool: ...
+
+class Work:
+    def __init__(
+        self,
+        *,
+        kind: str | None = None,
+        dtype: torch.dtype | None = None,
+        matrix: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex] = (),
+        flops: typing.SupportsFloat | typing.SupportsIndex | None = None,
+        bytes_moved: typing.SupportsFloat | typing.SupportsIndex | None = None,
+    ) -> None: ...
+    @property
+    def has_unknown_flops(self) -> bool: ...
 
 class Job:
     def __init__(self) -> None: ...
@@ -589,30 +655,39 @@ class VirtualGpu:
     @property
     def total_bytes(self) -> int: ...
 
-class ScriptEnd:
+class CommandName:
     """
     Members:
 
-      finished
+      estimate
 
-      stopped
+      fit
 
-      failed
+      run
 
-      interrupted
+      measure
+
+      profile
     """
 
-    __members__: typing.ClassVar[dict[str, ScriptEnd]]
-    failed: typing.ClassVar[ScriptEnd]
-    finished: typing.ClassVar[ScriptEnd]
-    interrupted: typing.ClassVar[ScriptEnd]
-    stopped: typing.ClassVar[ScriptEnd]
+    __members__: typing.ClassVar[dict[str, CommandName]]
+    estimate: typing.ClassVar[CommandName]
+    fit: typing.ClassVar[CommandName]
+    measure: typing.ClassVar[CommandName]
+    profile: typing.ClassVar[CommandName]
+    run: typing.ClassVar[CommandName]
+    @typing.overload
+    def __eq__(self, other: CommandName) -> bool: ...
+    @typing.overload
     def __eq__(self, other: typing.Any) -> bool: ...
     def __getstate__(self) -> int: ...
     def __hash__(self) -> int: ...
     def __index__(self) -> int: ...
     def __init__(self, value: typing.SupportsInt | typing.SupportsIndex) -> None: ...
     def __int__(self) -> int: ...
+    @typing.overload
+    def __ne__(self, other: CommandName) -> bool: ...
+    @typing.overload
     def __ne__(self, other: typing.Any) -> bool: ...
     def __repr__(self) -> str: ...
     def __setstate__(self, state: typing.SupportsInt | typing.SupportsIndex) -> None: ...
@@ -621,14 +696,6 @@ class ScriptEnd:
     def name(self) -> str: ...
     @property
     def value(self) -> int: ...
-
-class RunOptions:
-    @property
-    def as_torchrun(self) -> bool: ...
-    @property
-    def steps(self) -> int | None: ...
-    @property
-    def waits_for_every_optimizer(self) -> bool: ...
 
 class Options:
     allocator: str | None
@@ -742,12 +809,18 @@ class FitGoal:
     largest_batch: typing.ClassVar[FitGoal]
     longest_seq: typing.ClassVar[FitGoal]
     plans: typing.ClassVar[FitGoal]
+    @typing.overload
+    def __eq__(self, other: FitGoal) -> bool: ...
+    @typing.overload
     def __eq__(self, other: typing.Any) -> bool: ...
     def __getstate__(self) -> int: ...
     def __hash__(self) -> int: ...
     def __index__(self) -> int: ...
     def __init__(self, value: typing.SupportsInt | typing.SupportsIndex) -> None: ...
     def __int__(self) -> int: ...
+    @typing.overload
+    def __ne__(self, other: FitGoal) -> bool: ...
+    @typing.overload
     def __ne__(self, other: typing.Any) -> bool: ...
     def __repr__(self) -> str: ...
     def __setstate__(self, state: typing.SupportsInt | typing.SupportsIndex) -> None: ...
@@ -761,6 +834,8 @@ class Plan:
     """
     Changes that together make a step fit.
     """
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def arguments(self) -> list[str]: ...
     @property
@@ -790,8 +865,16 @@ class Fit:
     """
     def __repr__(self) -> str: ...
     def __str__(self) -> str: ...
+    def _repr_html_(self) -> str: ...
+    def to_csv(self) -> str: ...
     def to_dict(self) -> typing.Any: ...
+    def to_html(self) -> str: ...
     def to_json(self) -> str: ...
+    def to_markdown(self) -> str: ...
+    def write_report(self, path: os.PathLike | str | bytes, format: str | None = None, force: bool = False) -> None:
+        """
+        Writes .html, .md, .csv, .json, .txt, .trace.json (Perfetto) or .pickle (PyTorch's memory viewer).
+        """
     @property
     def batch(self) -> int: ...
     @property
@@ -819,6 +902,28 @@ class Fit:
     @property
     def world_size(self) -> int: ...
 
+class Fits(list):
+    """
+    A list with a Fit for each GPU.
+    """
+    def __repr__(self: collections.abc.Sequence[Fit]) -> str: ...
+    def __str__(self: collections.abc.Sequence[Fit]) -> str: ...
+    def _repr_html_(self: collections.abc.Sequence[Fit]) -> str: ...
+    def to_csv(self: collections.abc.Sequence[Fit]) -> str: ...
+    def to_dict(self: collections.abc.Sequence[Fit]) -> typing.Any: ...
+    def to_html(self: collections.abc.Sequence[Fit]) -> str: ...
+    def to_json(self: collections.abc.Sequence[Fit]) -> str: ...
+    def to_markdown(self: collections.abc.Sequence[Fit]) -> str: ...
+    def write_report(
+        self: collections.abc.Sequence[Fit],
+        path: os.PathLike | str | bytes,
+        format: str | None = None,
+        force: bool = False,
+    ) -> None:
+        """
+        Writes .html, .md, .csv, .json, .txt, .trace.json (Perfetto) or .pickle (PyTorch's memory viewer).
+        """
+
 class Structure:
     """
     Members:
@@ -837,12 +942,18 @@ class Structure:
     lower_triangular: typing.ClassVar[Structure]
     positive_definite: typing.ClassVar[Structure]
     upper_triangular: typing.ClassVar[Structure]
+    @typing.overload
+    def __eq__(self, other: Structure) -> bool: ...
+    @typing.overload
     def __eq__(self, other: typing.Any) -> bool: ...
     def __getstate__(self) -> int: ...
     def __hash__(self) -> int: ...
     def __index__(self) -> int: ...
     def __init__(self, value: typing.SupportsInt | typing.SupportsIndex) -> None: ...
     def __int__(self) -> int: ...
+    @typing.overload
+    def __ne__(self, other: Structure) -> bool: ...
+    @typing.overload
     def __ne__(self, other: typing.Any) -> bool: ...
     def __repr__(self) -> str: ...
     def __setstate__(self, state: typing.SupportsInt | typing.SupportsIndex) -> None: ...
@@ -863,7 +974,7 @@ class SolveOptions:
 
 class LinearOperator:
     """
-    A real matrix. A subclass defines apply(parameters, vector).
+    A real or complex matrix. A subclass defines apply(parameters, vector).
     """
     @staticmethod
     def __rmul__(*args, **kwargs):
@@ -874,6 +985,8 @@ class LinearOperator:
         1. __mul__(self: dryfit._C.LinearOperator, arg0: torch.Tensor) -> dryfit._C.LinearOperator
 
         2. __mul__(self: dryfit._C.LinearOperator, arg0: typing.SupportsFloat | typing.SupportsIndex) -> dryfit._C.LinearOperator
+
+        3. __mul__(self: dryfit._C.LinearOperator, arg0: complex | typing.SupportsComplex | typing.SupportsFloat | typing.SupportsIndex) -> dryfit._C.LinearOperator
         """
     def __add__(self, other: LinearOperator) -> LinearOperator: ...
     def __init__(
@@ -892,6 +1005,10 @@ class LinearOperator:
     def __mul__(self, arg0: torch.Tensor) -> LinearOperator: ...
     @typing.overload
     def __mul__(self, arg0: typing.SupportsFloat | typing.SupportsIndex) -> LinearOperator: ...
+    @typing.overload
+    def __mul__(
+        self, arg0: complex | typing.SupportsComplex | typing.SupportsFloat | typing.SupportsIndex
+    ) -> LinearOperator: ...
     def __neg__(self) -> LinearOperator: ...
     def __sub__(self, other: LinearOperator) -> LinearOperator: ...
     def as_matrix(self) -> torch.Tensor: ...
@@ -900,6 +1017,8 @@ class LinearOperator:
         The x with A x = b. The keywords are solver, rtol, max_iterations and restart.
         """
     def mv(self, vector: torch.Tensor) -> torch.Tensor: ...
+    @property
+    def H(self) -> LinearOperator: ...
     @property
     def T(self) -> LinearOperator: ...
     @property
@@ -916,7 +1035,16 @@ class LinearOperator:
     def structure(self) -> Structure: ...
 
 class OperatorMemory:
+    def __contains__(self, *args) -> typing.Any: ...
+    def __getitem__(self, *args) -> typing.Any: ...
+    def __iter__(self, *args) -> typing.Any: ...
+    def __len__(self, *args) -> typing.Any: ...
     def __repr__(self) -> str: ...
+    def get(self, *args) -> typing.Any: ...
+    def items(self, *args) -> typing.Any: ...
+    def keys(self, *args) -> typing.Any: ...
+    def to_dict(self) -> dict: ...
+    def values(self, *args) -> typing.Any: ...
     @property
     def argument(self) -> int: ...
     @property
@@ -935,8 +1063,116 @@ class OperatorMemory:
     def workspace(self) -> int: ...
 
 class OperatorTiming:
+    @staticmethod
+    def __add__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __eq__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __floordiv__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __ge__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __gt__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __le__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __lt__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __mod__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __mul__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __ne__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __pow__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __radd__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rfloordiv__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rmod__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rmul__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rpow__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rsub__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rtruediv__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __sub__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __truediv__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    def __abs__(self, *args) -> typing.Any: ...
+    def __float__(self) -> float: ...
+    def __format__(self, *args) -> typing.Any: ...
+    def __hash__(self, *args) -> typing.Any: ...
+    def __int__(self, *args) -> typing.Any: ...
     def __iter__(self) -> collections.abc.Iterator: ...
+    def __neg__(self, *args) -> typing.Any: ...
     def __repr__(self) -> str: ...
+    def __round__(self, *args) -> typing.Any: ...
+    def to_dict(self) -> dict: ...
     @property
     def count(self) -> int: ...
     @property
@@ -972,12 +1208,16 @@ class OperatorOptions:
     def sizes(self, arg0: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex]) -> None: ...
 
 class OperatorCost:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def memory_bytes(self) -> OperatorMemory: ...
     @property
     def seconds(self) -> OperatorTiming | None: ...
 
 class OperatorRow:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def gradient(self) -> OperatorCost: ...
     @property
@@ -994,19 +1234,14 @@ class OperatorReport:
     def load(path: os.PathLike | str | bytes) -> OperatorReport: ...
     def __repr__(self) -> str: ...
     def __str__(self) -> str: ...
-    def _repr_html_(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
+    def _repr_html_(self) -> str: ...
     def save(self, path: os.PathLike | str | bytes, force: bool = False) -> None: ...
-    def to_csv(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
+    def to_csv(self) -> str: ...
     def to_dict(self) -> typing.Any: ...
-    def to_html(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
+    def to_html(self) -> str: ...
     def to_json(self) -> str: ...
-    def to_markdown(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
-    def write_report(
-        self: Estimate | Comparison | Study | Profile | OperatorReport,
-        path: os.PathLike | str | bytes,
-        format: str | None = None,
-        force: bool = False,
-    ) -> None:
+    def to_markdown(self) -> str: ...
+    def write_report(self, path: os.PathLike | str | bytes, format: str | None = None, force: bool = False) -> None:
         """
         Writes .html, .md, .csv, .json, .txt, .trace.json (Perfetto) or .pickle (PyTorch's memory viewer).
         """
@@ -1080,6 +1315,8 @@ class Schedule:
         active: typing.SupportsInt | typing.SupportsIndex = 3,
         repeat: typing.SupportsInt | typing.SupportsIndex = 2,
     ) -> None: ...
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def active(self) -> int: ...
     @active.setter
@@ -1088,6 +1325,8 @@ class Schedule:
     def repeat(self) -> int: ...
     @repeat.setter
     def repeat(self, arg0: typing.SupportsInt | typing.SupportsIndex) -> None: ...
+    @property
+    def total_steps(self) -> int: ...
     @property
     def wait(self) -> int: ...
     @wait.setter
@@ -1098,6 +1337,8 @@ class Schedule:
     def warmup(self, arg0: typing.SupportsInt | typing.SupportsIndex) -> None: ...
 
 class ProfiledOperation:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def allocated_bytes(self) -> int: ...
     @property
@@ -1126,6 +1367,8 @@ class ProfiledOperation:
     def total_seconds(self) -> float: ...
 
 class PhaseSeconds:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def backward(self) -> float: ...
     @property
@@ -1140,21 +1383,26 @@ class Profile:
     def load(path: os.PathLike | str | bytes) -> Profile: ...
     def __repr__(self) -> str: ...
     def __str__(self) -> str: ...
-    def _repr_html_(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
+    def _kineto_results(self) -> list: ...
+    def _repr_html_(self) -> str: ...
+    def events(self) -> typing.Any:
+        """
+        The events of all cycles, as torch.profiler gives them.
+        """
+    def export_chrome_trace(self, path: os.PathLike | str | bytes, use_python_export: bool = False) -> None: ...
+    def key_averages(self, *args, **kwargs) -> typing.Any:
+        """
+        As torch.profiler's, over all cycles.
+        """
     def operations_by(self, group_by: str) -> list[ProfiledOperation]: ...
     def save(self, path: os.PathLike | str | bytes, force: bool = False) -> None: ...
-    def to_csv(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
+    def to_csv(self) -> str: ...
     def to_dict(self) -> typing.Any: ...
-    def to_html(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
+    def to_html(self) -> str: ...
     def to_json(self) -> str: ...
-    def to_markdown(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
+    def to_markdown(self) -> str: ...
     def to_text(self, group_by: str = "", top: typing.SupportsInt | typing.SupportsIndex = 20) -> str: ...
-    def write_report(
-        self: Estimate | Comparison | Study | Profile | OperatorReport,
-        path: os.PathLike | str | bytes,
-        format: str | None = None,
-        force: bool = False,
-    ) -> None:
+    def write_report(self, path: os.PathLike | str | bytes, format: str | None = None, force: bool = False) -> None:
         """
         Writes .html, .md, .csv, .json, .txt, .trace.json (Perfetto) or .pickle (PyTorch's memory viewer).
         """
@@ -1177,6 +1425,8 @@ class Profile:
     @property
     def schedule(self) -> Schedule | None: ...
     @property
+    def step_num(self) -> int: ...
+    @property
     def step_seconds(self) -> list[float]: ...
     @property
     def total_steps(self) -> int: ...
@@ -1187,9 +1437,13 @@ class ProfilerArgs:
     profile_memory: bool
     record_shapes: bool
     schedule: Schedule | None
+    with_flops: bool
+    with_gpu: bool
     with_modules: bool
     with_stack: bool
     def __init__(self) -> None: ...
+    def set_custom_schedule(self, arg0: typing.Any) -> None: ...
+    def set_on_trace_ready(self, arg0: typing.Any) -> None: ...
     @property
     def log_dir(self) -> pathlib.Path | None: ...
     @log_dir.setter
@@ -1207,11 +1461,16 @@ class Profiler:
     @property
     def step_num(self) -> int: ...
 
+class RunningProfiler(Profiler):
+    def finish(self) -> Profile: ...
+    def stop(self) -> None: ...
+
 class Timeable:
     """
     Something to profile. A subclass defines run(profiler).
     """
     def __init__(self, param_scale: typing.SupportsFloat | typing.SupportsIndex = 1.0) -> None: ...
+    def _get_profiler_args(self, *args, **kwargs) -> typing.Any: ...
     def get_profiler_args(
         self,
         log_dir: os.PathLike | str | bytes | None = None,
@@ -1307,6 +1566,8 @@ class ProfileOptions:
     def warmup(self, arg0: typing.SupportsInt | typing.SupportsIndex | None) -> None: ...
 
 class TimedOutcome:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def error(self) -> str: ...
     @property
@@ -1320,8 +1581,17 @@ class GradientCase:
     """
 
     __hash__: typing.ClassVar[None] = None
+    def __contains__(self, *args) -> typing.Any: ...
     def __eq__(self, arg0: GradientCase) -> bool: ...
+    def __getitem__(self, *args) -> typing.Any: ...
+    def __iter__(self, *args) -> typing.Any: ...
+    def __len__(self, *args) -> typing.Any: ...
     def __repr__(self) -> str: ...
+    def get(self, *args) -> typing.Any: ...
+    def items(self, *args) -> typing.Any: ...
+    def keys(self, *args) -> typing.Any: ...
+    def to_dict(self) -> dict: ...
+    def values(self, *args) -> typing.Any: ...
     @property
     def grad_conv_bias(self) -> bool: ...
     @property
@@ -1346,6 +1616,8 @@ class GradientCase:
     def surgical_last(self) -> bool: ...
 
 class EstimatedCase:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def case(self) -> str: ...
     @property
@@ -1356,8 +1628,16 @@ class EstimatedCase:
 class CaseComparison:
     def __repr__(self) -> str: ...
     def __str__(self) -> str: ...
+    def _repr_html_(self) -> str: ...
+    def to_csv(self) -> str: ...
     def to_dict(self) -> typing.Any: ...
+    def to_html(self) -> str: ...
     def to_json(self) -> str: ...
+    def to_markdown(self) -> str: ...
+    def write_report(self, path: os.PathLike | str | bytes, format: str | None = None, force: bool = False) -> None:
+        """
+        Writes .html, .md, .csv, .json, .txt, .trace.json (Perfetto) or .pickle (PyTorch's memory viewer).
+        """
     @property
     def model(self) -> str: ...
     @property
@@ -1367,7 +1647,115 @@ class Samples:
     """
     Repeated timings, in seconds. As a float, their median.
     """
+    @staticmethod
+    def __add__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __eq__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __floordiv__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __ge__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __gt__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __le__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __lt__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __mod__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __mul__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __ne__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __pow__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __radd__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rfloordiv__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rmod__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rmul__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rpow__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rsub__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rtruediv__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __sub__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __truediv__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    def __abs__(self, *args) -> typing.Any: ...
     def __float__(self) -> float: ...
+    def __format__(self, *args) -> typing.Any: ...
+    def __hash__(self, *args) -> typing.Any: ...
+    def __int__(self, *args) -> typing.Any: ...
+    def __neg__(self, *args) -> typing.Any: ...
+    def __repr__(self) -> str: ...
+    def __round__(self, *args) -> typing.Any: ...
+    def to_dict(self) -> dict: ...
     @property
     def deviation(self) -> float: ...
     @property
@@ -1383,9 +1771,117 @@ class Samples:
 
 class MeasuredMemory:
     """
-    Allocator bytes. As an int, the forward pass's peak.
+    Allocator bytes. As a number, the forward pass's peak.
     """
+    @staticmethod
+    def __add__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __eq__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __floordiv__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __ge__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __gt__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __le__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __lt__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __mod__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __mul__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __ne__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __pow__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __radd__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rfloordiv__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rmod__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rmul__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rpow__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rsub__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rtruediv__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __sub__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __truediv__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    def __abs__(self, *args) -> typing.Any: ...
+    def __format__(self, *args) -> typing.Any: ...
+    def __hash__(self, *args) -> typing.Any: ...
     def __index__(self) -> int: ...
+    def __int__(self, *args) -> typing.Any: ...
+    def __neg__(self, *args) -> typing.Any: ...
+    def __repr__(self) -> str: ...
+    def __round__(self, *args) -> typing.Any: ...
+    def to_dict(self) -> dict: ...
     @property
     def after_forward_bytes(self) -> int: ...
     @property
@@ -1396,6 +1892,8 @@ class MeasuredMemory:
     def saved_for_backward_bytes(self) -> int: ...
 
 class Saving:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def cost(self) -> float: ...
     @property
@@ -1404,6 +1902,8 @@ class Saving:
     def speedup(self) -> float: ...
 
 class WeightShare:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def all(self) -> float: ...
     @property
@@ -1423,8 +1923,20 @@ class WhatIf:
     """
     def __repr__(self) -> str: ...
     def __str__(self) -> str: ...
+    def _repr_html_(self) -> str: ...
+    def to_csv(self) -> str: ...
     def to_dict(self) -> typing.Any: ...
+    def to_html(self) -> str: ...
     def to_json(self) -> str: ...
+    def to_markdown(self) -> str: ...
+    def write_report(self, path: os.PathLike | str | bytes, format: str | None = None, force: bool = False) -> None:
+        """
+        Writes .html, .md, .csv, .json, .txt, .trace.json (Perfetto) or .pickle (PyTorch's memory viewer).
+        """
+    @property
+    def case(self) -> str: ...
+    @property
+    def case_cost(self) -> float | None: ...
     @property
     def memory(self) -> WeightShare | None: ...
     @property
@@ -1442,7 +1954,122 @@ class WhatIf:
     @property
     def weights(self) -> str: ...
 
+class WhatIfWithCase(WhatIf):
+    """
+    As a number, the cost of its case.
+    """
+    @staticmethod
+    def __add__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __eq__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __floordiv__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __ge__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __gt__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __le__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __lt__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __mod__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __mul__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __ne__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __pow__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __radd__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rfloordiv__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rmod__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rmul__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rpow__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rsub__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __rtruediv__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __sub__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    @staticmethod
+    def __truediv__(*args, **kwargs):
+        """
+        (self: object, arg0: object) -> object
+        """
+    def __abs__(self, *args) -> typing.Any: ...
+    def __float__(self) -> float: ...
+    def __format__(self, *args) -> typing.Any: ...
+    def __hash__(self, *args) -> typing.Any: ...
+    def __init__(self, arg0: WhatIf) -> None: ...
+    def __int__(self, *args) -> typing.Any: ...
+    def __neg__(self, *args) -> typing.Any: ...
+    def __round__(self, *args) -> typing.Any: ...
+
 class MeasuredCase:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def after_forward_bytes(self) -> typing.Any: ...
     @property
@@ -1478,19 +2105,14 @@ class Study:
     def load(path: os.PathLike | str | bytes) -> Study: ...
     def __repr__(self) -> str: ...
     def __str__(self) -> str: ...
-    def _repr_html_(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
+    def _repr_html_(self) -> str: ...
     def save(self, path: os.PathLike | str | bytes, force: bool = False) -> None: ...
-    def to_csv(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
+    def to_csv(self) -> str: ...
     def to_dict(self) -> typing.Any: ...
-    def to_html(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
+    def to_html(self) -> str: ...
     def to_json(self) -> str: ...
-    def to_markdown(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
-    def write_report(
-        self: Estimate | Comparison | Study | Profile | OperatorReport,
-        path: os.PathLike | str | bytes,
-        format: str | None = None,
-        force: bool = False,
-    ) -> None:
+    def to_markdown(self) -> str: ...
+    def write_report(self, path: os.PathLike | str | bytes, format: str | None = None, force: bool = False) -> None:
         """
         Writes .html, .md, .csv, .json, .txt, .trace.json (Perfetto) or .pickle (PyTorch's memory viewer).
         """
@@ -1557,6 +2179,8 @@ class Lean:
     def close(self) -> None: ...
 
 class MemoryChange:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def after_bytes(self) -> int: ...
     @property
@@ -1567,6 +2191,8 @@ class MemoryChange:
     def name(self) -> str: ...
 
 class SettingChange:
+    def __repr__(self) -> str: ...
+    def to_dict(self) -> dict: ...
     @property
     def after(self) -> str: ...
     @property
@@ -1580,18 +2206,13 @@ class Comparison:
     """
     def __repr__(self) -> str: ...
     def __str__(self) -> str: ...
-    def _repr_html_(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
-    def to_csv(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
+    def _repr_html_(self) -> str: ...
+    def to_csv(self) -> str: ...
     def to_dict(self) -> typing.Any: ...
-    def to_html(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
+    def to_html(self) -> str: ...
     def to_json(self) -> str: ...
-    def to_markdown(self: Estimate | Comparison | Study | Profile | OperatorReport) -> str: ...
-    def write_report(
-        self: Estimate | Comparison | Study | Profile | OperatorReport,
-        path: os.PathLike | str | bytes,
-        format: str | None = None,
-        force: bool = False,
-    ) -> None:
+    def to_markdown(self) -> str: ...
+    def write_report(self, path: os.PathLike | str | bytes, format: str | None = None, force: bool = False) -> None:
         """
         Writes .html, .md, .csv, .json, .txt, .trace.json (Perfetto) or .pickle (PyTorch's memory viewer).
         """
@@ -1619,7 +2240,21 @@ class Comparison:
     def tensors(self) -> list[MemoryChange]: ...
 
 def analyze_operator(arg0: str, arg1: typing.Any, arg2: OperatorOptions) -> OperatorReport: ...
+def attention_allows(
+    arg0: typing.SupportsInt | typing.SupportsIndex,
+    arg1: torch.Tensor,
+    arg2: torch.Tensor,
+    arg3: torch.Tensor,
+    arg4: torch.Tensor | None,
+    arg5: typing.SupportsFloat | typing.SupportsIndex,
+    arg6: bool,
+    arg7: bool,
+) -> bool: ...
 def block_diagonal(blocks: torch.Tensor) -> LinearOperator: ...
+@typing.overload
+def case_is_pointless(arg0: collections.abc.Sequence[ModelPart], arg1: collections.abc.Sequence[str]) -> bool: ...
+@typing.overload
+def case_is_pointless(arg0: Workload, arg1: collections.abc.Sequence[str]) -> bool: ...
 def check_fits(arg0: Estimate, arg1: str, arg2: Estimate | None, arg3: str) -> str: ...
 def choose_goal(arg0: str, arg1: bool, arg2: bool) -> FitGoal: ...
 def classify_parameters(arg0: collections.abc.Sequence[ModelPart]) -> dict: ...
@@ -1630,7 +2265,7 @@ def custom_timeit(
     function: collections.abc.Callable[[], None],
     number: typing.SupportsInt | typing.SupportsIndex = 100,
     ignore_n: typing.SupportsInt | typing.SupportsIndex = 0,
-    clock: collections.abc.Callable[[], float] = None,
+    clock: collections.abc.Callable[[], typing.SupportsFloat | typing.SupportsIndex] = None,
 ) -> OperatorTiming:
     """
     The mean and deviation, in seconds, of all calls but the first `ignore_n`.
@@ -1650,7 +2285,7 @@ def estimate_speedup(arg0: Workload, arg1: Options, arg2: MeasureOptions) -> Wha
 def find_gpu(name: str) -> Gpu: ...
 def find_workload(model: str) -> Workload: ...
 def fit(arg0: Workload, arg1: Options, arg2: FitGoal) -> Fit: ...
-def fit_on_every_gpu(arg0: Workload, arg1: Options, arg2: FitGoal) -> list[Fit]: ...
+def fit_on_every_gpu(arg0: Workload, arg1: Options, arg2: FitGoal) -> typing.Any: ...
 def forget_values(arg0: torch.Tensor) -> None: ...
 def function(
     apply: collections.abc.Callable,
@@ -1666,13 +2301,14 @@ def gpus() -> list[Gpu]:
     """
 
 def has_contents(arg0: typing.Any) -> bool: ...
+def initialize_cuda() -> None: ...
 def is_virtual(tensor: torch.Tensor) -> bool:
     """
     Whether the tensor lives on the virtual GPU that is open now.
     """
 
 def leave_module(arg0: typing.SupportsInt | typing.SupportsIndex | None) -> None: ...
-def leave_without_contents(arg0: torch.Tensor) -> bool: ...
+def leave_without_contents(tensor: torch.Tensor, whatever_its_size: bool = False) -> bool: ...
 def list_timeables() -> list[str]:
     """
     The names of the registered timeables.
@@ -1685,6 +2321,7 @@ def load(path: os.PathLike | str | bytes) -> Estimate | Comparison | Study | Pro
 
 def low_rank(left: torch.Tensor, right: torch.Tensor, diagonal: torch.Tensor | None = None) -> LinearOperator: ...
 def main(arg0: collections.abc.Sequence[str]) -> int: ...
+def make_options(keywords: dict, command: CommandName, also: collections.abc.Sequence[str]) -> Options: ...
 def mark_seconds(
     recording: Recording, parameters: collections.abc.Mapping[str, typing.SupportsFloat | typing.SupportsIndex] = {}
 ) -> list[float]:
@@ -1695,10 +2332,14 @@ def mark_seconds(
 def maybe_synchronize(arg0: torch.device) -> None: ...
 def measure(arg0: collections.abc.Sequence[Workload], arg1: Options, arg2: MeasureOptions) -> Study: ...
 def operator_kinds() -> list[str]: ...
+@typing.overload
 def parametrise(arg0: LinearOperator) -> Parametrisation: ...
+@typing.overload
+def parametrise(
+    arg0: LinearOperator, arg1: collections.abc.Sequence[torch.Tensor], arg2: typing.Any
+) -> Parametrisation: ...
 def parse_case(arg0: str) -> GradientCase: ...
 def parse_case_list(arg0: str) -> list[str]: ...
-def parse_shape(arg0: str) -> list[int]: ...
 def positive_definite(operator: LinearOperator) -> LinearOperator: ...
 def predict_time(
     recording: Recording, parameters: collections.abc.Mapping[str, typing.SupportsFloat | typing.SupportsIndex] = {}
@@ -1715,9 +2356,12 @@ def pytree_difference(
 ) -> str | None: ...
 def pytree_nbytes(tree: typing.Any) -> int:
     """
-    The bytes of all tensor leaves of nested lists, tuples and dicts.
+    The bytes of all tensor leaves of a module, or of nested containers.
     """
 
+def record_kernel(
+    arg0: str, arg1: Work, arg2: collections.abc.Sequence[torch.Tensor], arg3: collections.abc.Sequence[torch.Tensor]
+) -> None: ...
 def register_gpu(gpu: Gpu) -> None:
     """
     Adds a GPU for this process, or replaces the one with its name.
@@ -1740,6 +2384,11 @@ def replay(
     """
 
 def resize_storage(arg0: typing.Any, arg1: typing.SupportsInt | typing.SupportsIndex) -> None: ...
+def rule_names() -> list[str]: ...
+def run(
+    command: collections.abc.Sequence[str], device: Options, steps: str | None, files: str, as_torchrun: bool
+) -> Estimate: ...
+def run_own_kernels(arg0: str) -> None: ...
 def separate_grad_arguments(
     arg0: collections.abc.Sequence[ModelPart], arg1: GradientCase, arg2: bool
 ) -> tuple[dict, dict]: ...
@@ -1748,17 +2397,40 @@ def set_operator_source(arg0: typing.Any) -> None: ...
 def set_plotly_js(arg0: os.PathLike | str | bytes) -> None: ...
 def set_profile_frontend(arg0: typing.Any, arg1: typing.Any) -> None: ...
 def skip_case_check(arg0: collections.abc.Sequence[ModelPart], arg1: GradientCase) -> str | None: ...
+@typing.overload
+def sparse(matrix: torch.Tensor, structure: Structure = Structure.general) -> LinearOperator: ...
+@typing.overload
+def sparse(
+    indices: torch.Tensor,
+    values: torch.Tensor,
+    rows: typing.SupportsInt | typing.SupportsIndex,
+    columns: typing.SupportsInt | typing.SupportsIndex,
+    structure: Structure = Structure.general,
+) -> LinearOperator: ...
+def start_profiler(arg0: str, arg1: ProfilerArgs) -> RunningProfiler: ...
 def summarize(recording: Recording) -> Estimate: ...
 def time_all_timeables(arg0: ProfileOptions) -> list[TimedOutcome]: ...
+def time_command(
+    arg0: collections.abc.Sequence[str],
+    arg1: Schedule,
+    arg2: os.PathLike | str | bytes | None,
+    arg3: bool,
+    arg4: bool,
+    arg5: bool,
+    arg6: bool,
+    arg7: str,
+) -> Profile: ...
 @typing.overload
 def time_timeable(arg0: str, arg1: ProfileOptions) -> Profile: ...
 @typing.overload
 def time_timeable(arg0: Workload, arg1: ProfileOptions) -> Profile: ...
 def tridiagonal(diagonal: torch.Tensor, lower: torch.Tensor, upper: torch.Tensor) -> LinearOperator: ...
 def with_parameters(operator: LinearOperator, parameters: collections.abc.Sequence[torch.Tensor]) -> LinearOperator: ...
+def workspace_bytes(arg0: bool) -> int: ...
+def write_count(tensor: torch.Tensor) -> int: ...
 
-CUDA_VERSION: str = "13.0"
-CUDNN_VERSION: int = 92000
+CUDA_VERSION: str = "13.2"
+CUDNN_VERSION: int = 92801
 DEFAULT_GPU: str = "a100-80gb"
 MODULE_MARK: str = "module: "
 version: str = "0.1.0"

@@ -1,10 +1,9 @@
-import os
-from unittest import mock
-
-"""`dryfit fit`: its answers are checked with `estimate`, and its printed code with `run`."""
+"""`dryfit fit`: its answers are checked with `estimate`, and its printed code by running it."""
 
 import json
+import os
 import runpy
+from unittest import mock
 
 import pytest
 import torch
