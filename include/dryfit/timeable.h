@@ -58,6 +58,7 @@ class RunningProfiler : public Profiler {
   /// Throws if the schedule has not run out.
   virtual Profile finish() = 0;
   /// Leaves torch as it was, in whatever state the run ended. It must be called last.
+  // NOLINTNEXTLINE(bugprone-virtual-near-miss): it is not `step` misspelt.
   virtual void stop() = 0;
 };
 

@@ -33,7 +33,8 @@ void visit_figures(const Json& json, const std::string& path, const Visit& visit
     std::map<std::string, const Json*> members;
     for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) members.emplace(key, &value);
     members.erase("checksum");
-    for (const auto& [key, value] : members) visit_figures(*value, (path.empty() ? path : path + '.') + key, visit);
+    const std::string prefix = path.empty() ? path : path + '.';
+    for (const auto& [key, value] : members) visit_figures(*value, prefix + key, visit);
   }
 }
 

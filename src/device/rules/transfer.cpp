@@ -64,7 +64,7 @@ void copy_from_real_gpu(const at::Tensor& to, const at::Tensor& from) {
              (from.is_floating_point() && from.dim() != 2 && from.numel() > kMostFloats)) {
     forget_values(to, std::nullopt);
   } else {
-    const at::Tensor values = read_real_gpu(from);
+    at::Tensor values = read_real_gpu(from);
     set_values(to, [&] { return values; }, Contents::known, to.sizes() == from.sizes() && is_known_mask(values));
   }
 }

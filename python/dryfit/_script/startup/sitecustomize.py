@@ -26,7 +26,7 @@ def _join_the_run() -> None:
     try:
         supervised = importlib.import_module("dryfit._script.supervised")
     except Exception as error:
-        sys.meta_path.insert(0, _RefuseTorch(error))  # type: ignore[arg-type]
+        sys.meta_path.insert(0, _RefuseTorch(error))
         return
     finally:
         sys.path[:] = own_path
@@ -45,6 +45,6 @@ sys.path[:] = [place for place in sys.path if place != os.path.dirname(__file__)
 try:
     _join_the_run()
 except Exception:  # Python would print a line and go on, with no virtual GPU.
-    sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+    sys.excepthook(*sys.exc_info())
     os._exit(1)
 _run_the_hidden_one()
