@@ -21,3 +21,9 @@ FAILS(cuptiActivityRegisterCallbacks)
 FAILS(cuptiActivityRegisterTimestampCallback)
 FAILS(cuptiActivitySetAttribute)
 FAILS(cuptiFinalize)
+FAILS(cuptiGetVersion)
+
+extern "C" int cuptiGetResultString(int /*result*/, const char** text) {
+  *text = "CUPTI_ERROR_NOT_INITIALIZED";
+  return 0;
+}
