@@ -11,6 +11,9 @@ constexpr bool since(int minor) { return DRYFIT_TORCH_MINOR >= minor; }
 /// Of two equal cached blocks, the allocator takes the one at the lower address, not the one in the older segment.
 inline constexpr bool kAllocatorTiesByAddress = !since(13);
 
+/// The profiler's events include Python's calls. Before, a verbose profile gave each operation its stack instead.
+inline constexpr bool kProfilerListsPythonCalls = since(12);
+
 /// cuBLAS's workspace is 32 MiB on Blackwell, as it is on Hopper.
 inline constexpr bool kLargeWorkspaceOnBlackwell = since(12);
 /// By default cuBLASLt works in cuBLAS's workspace, where that is kept.

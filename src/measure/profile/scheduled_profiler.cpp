@@ -8,6 +8,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "compat/behaviour.h"
 #include "dryfit/error.h"
 #include "dryfit/internal/real_machine.h"
 #include "dryfit/internal/timing.h"
@@ -56,8 +57,10 @@ ScheduledStep ScheduledProfiler::plan() const {
 }
 
 torch::profiler::impl::ProfilerConfig ScheduledProfiler::config() const {
-  return torch::profiler::impl::ProfilerConfig(torch::profiler::impl::ProfilerState::KINETO, args_.record_shapes,
+  torch::profiler::impl::ProfilerConfig config(torch::profiler::impl::ProfilerState::KINETO, args_.record_shapes,
                                                args_.profile_memory, args_.with_stack, args_.with_flops);
+  if constexpr (!compat::kProfilerListsPythonCalls) config.experimental_config.verbose = args_.with_stack;
+  return config;
 }
 
 void ScheduledProfiler::check_thread() const {

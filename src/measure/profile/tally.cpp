@@ -155,6 +155,8 @@ class Forest {
     } else {
       call.phase = event.start_ns < phase_.end ? phase_.name : "forward";
     }
+    if (const auto caller = std::ranges::find_if(event.stack, is_users_function); caller != event.stack.end())
+      call.function = *caller;
     if (!thread.functions.empty()) call.function = thread.functions.back().name;
     if (node.parent != nullptr) call.module = node.parent->call.module;
     if (!thread.modules.empty()) call.module = thread.modules.back().name;

@@ -22,6 +22,7 @@ void add_arguments(TraceEvent& operation, const Event& event) {
   }
   operation.flops = flops_of(operation.name, event);
   operation.nests = !event.isAsync() && event.startThreadId() == event.endThreadId();
+  operation.stack = event.stack().vec();
   operation.sequence = event.sequenceNr();
   operation.forward_thread = event.fwdThreadId();
 }

@@ -26,6 +26,7 @@ struct TraceEvent {
   bool nests = true;                 ///< False for an asynchronous call, which has no self time, parent or children.
   std::int64_t sequence = -1;        ///< Autograd's number, which ties backward work to forward work.
   std::uint64_t forward_thread = 0;  ///< Set in backward only.
+  std::vector<std::string> stack;    ///< Innermost first, where Python's calls are no events of their own.
 };
 
 /// Leaves out the CUDA runtime's own calls.
