@@ -54,6 +54,7 @@ configure_file(cmake/version.h.in generated/dryfit/version.h)
 function(dryfit_part name)
   list(TRANSFORM ARGN REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0/*.cpp" OUTPUT_VARIABLE patterns)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+  list(FILTER sources EXCLUDE REGEX "/src/sandbox/(preload|gate)/") # They are binaries of their own.
   add_library(${name} OBJECT ${sources})
   set_target_properties(${name} PROPERTIES UNITY_BUILD_MODE GROUP)
   foreach(source IN LISTS sources)
@@ -71,7 +72,7 @@ endfunction()
 set(library_folder "${PROJECT_BINARY_DIR}/site/dryfit/lib")
 
 # libdryfit_core.so is all that needs no torch. It is built once, for every version.
-dryfit_part(dryfit_core base core report launch)
+dryfit_part(dryfit_core base core report sandbox command)
 dryfit_part(dryfit_cli cli)
 target_link_libraries(dryfit_cli PRIVATE CLI11::CLI11)
 add_library(dryfit_shared_core SHARED)
@@ -82,7 +83,7 @@ set_target_properties(dryfit_shared_core PROPERTIES
 include(cmake/Install.cmake)
 
 # `run` preloads this into the user's programs, so it depends on nothing but the C library.
-file(GLOB sources CONFIGURE_DEPENDS src/preload/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS src/sandbox/preload/*.cpp)
 if(sources)
   add_library(dryfit_preload MODULE ${sources})
   target_include_directories(dryfit_preload PRIVATE src)

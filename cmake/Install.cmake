@@ -8,7 +8,7 @@ endif()
 
 install(TARGETS dryfit_shared_core EXPORT core LIBRARY DESTINATION lib)
 install(EXPORT core NAMESPACE dryfit:: DESTINATION lib/cmake/dryfit)
-install(DIRECTORY include/dryfit "${PROJECT_BINARY_DIR}/generated/dryfit" DESTINATION include PATTERN internal EXCLUDE)
+install(DIRECTORY include/dryfit "${PROJECT_BINARY_DIR}/generated/dryfit" DESTINATION include)
 
 list(GET DRYFIT_TORCH_PACKAGE 0 first_torch_package)
 configure_package_config_file(cmake/dryfitConfig.cmake.in dryfitConfig.cmake INSTALL_DESTINATION lib/cmake/dryfit)

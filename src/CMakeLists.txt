@@ -47,6 +47,7 @@ if(DRYFIT_BUILD_PYTHON)
   file(GLOB sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/python/bindings/*.cpp")
   Python_add_library(${module} MODULE WITH_SOABI ${sources})
   target_link_libraries(${module} PRIVATE ${library} dryfit::torch_python)
+  target_include_directories(${module} PRIVATE "${PROJECT_SOURCE_DIR}/src")
   target_precompile_headers(${module} PRIVATE "${PROJECT_SOURCE_DIR}/python/bindings/python.h")
   list(LENGTH sources count)
   math(EXPR half "(${count} + 1) / 2") # Two units, for two cores.

@@ -1,6 +1,6 @@
 // Joins the commands, which are built without torch, to the functions that need it.
 
-#include "dryfit/internal/engine.h"
+#include "cli/engine.h"
 
 #include "dryfit/check.h"
 #include "dryfit/cli.h"

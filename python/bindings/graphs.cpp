@@ -1,4 +1,4 @@
-#include "dryfit/internal/graphs.h"
+#include "device/trace/graphs.h"
 
 #include <pybind11/functional.h>
 

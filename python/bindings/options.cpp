@@ -1,5 +1,5 @@
 #include "bindings.h"
-#include "dryfit/internal/option_table.h"
+#include "core/options/option_table.h"
 
 namespace dryfit::python {
 namespace {

@@ -1,4 +1,4 @@
-#include "dryfit/internal/peers.h"
+#include "device/ranks/peer_link.h"
 
 #include "bindings.h"
 

@@ -19,7 +19,7 @@ class PythonFrontend final : public Frontend {
     in_python([&] {
       torch::utils::set_requires_device_init(c10::kCUDA,
                                              true);  // A real GPU may have started. The virtual one has not.
-      module_ = py::module_::import("dryfit._front");
+      module_ = py::module_::import("dryfit._torch");
       front_ = module_.attr("Front")(py::cast(gpu, py::return_value_policy::reference));
       packing_ = front_.attr("packing");
     });
@@ -97,7 +97,7 @@ class PythonFrontend final : public Frontend {
   }
 
  private:
-  // As dryfit._front.role_of numbers them.
+  // As dryfit._torch.role_of numbers them.
   enum class Role : std::uint8_t { user, library, boundary };
 
   struct Code {

@@ -8,7 +8,7 @@
 
 namespace dryfit::python {
 
-/// Installs `dryfit._front` with each virtual GPU, and finds source lines in Python's stack.
+/// Installs `dryfit._torch` with each virtual GPU, and finds source lines in Python's stack.
 std::shared_ptr<Frontend> make_python_frontend();
 
 void bind_graphs(py::module_& module);

@@ -3,12 +3,12 @@
 #include <cstdlib>
 
 #include "bindings.h"
+#include "command/command.h"
+#include "core/gpu/machine_gpu.h"
 #include "dryfit/frontend.h"
-#include "dryfit/internal/command.h"
-#include "dryfit/internal/machine_gpu.h"
-#include "dryfit/internal/real_steps.h"
 #include "dryfit/run.h"
 #include "dryfit/version.h"
+#include "measure/real_steps.h"
 
 namespace dryfit::python {
 

@@ -1,10 +1,10 @@
 #include "bindings.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/recorded_cycle.h"
 #include "dryfit/scope.h"
 #include "dryfit/time_command.h"
 #include "dryfit/timeable.h"
 #include "fields.h"
+#include "measure/profile/recorded_cycle.h"
 
 namespace dryfit::python {
 namespace {

@@ -1,4 +1,4 @@
-#include "dryfit/internal/watch.h"
+#include "device/trace/questions.h"
 
 #include "bindings.h"
 #include "fields.h"

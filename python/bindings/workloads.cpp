@@ -1,9 +1,9 @@
 #include "bindings.h"
 #include "dryfit/error.h"
 #include "dryfit/estimate.h"
-#include "dryfit/internal/library_optimizer.h"
 #include "dryfit/registry.h"
 #include "fields.h"
+#include "workload/library_optimizer.h"
 
 namespace dryfit::python {
 namespace {

@@ -30,8 +30,8 @@ else:
 
 def load_ipython_extension(shell: object) -> None:
     """`%load_ext dryfit` makes "cuda" a virtual GPU in a running notebook."""
-    importlib.import_module("dryfit._script.live").load(shell)
+    importlib.import_module("dryfit._agent.live").load(shell)
 
 
 def unload_ipython_extension(shell: object) -> None:
-    importlib.import_module("dryfit._script.live").unload(shell)
+    importlib.import_module("dryfit._agent.live").unload(shell)

@@ -6,6 +6,7 @@ import torch  # noqa: F401  Its libraries must be loaded before ours.
 
 import dryfit.operators as operators
 from dryfit import _C, _binaries, _models
+from dryfit._agent.api import run
 from dryfit._api import estimate, register_workload, virtual_gpu
 from dryfit._C import (
     CaseComparison,
@@ -80,7 +81,6 @@ from dryfit._measuring.timeables import register_timeable, time_all_timeables, t
 from dryfit._measuring.what_if import estimate_mem_savings, estimate_speedup
 from dryfit._reports import assert_fits, compare
 from dryfit._rules import record_kernel, register_rule
-from dryfit._script.api import run
 
 cmake_prefix_path: str = os.path.dirname(__file__)  # Of an installed wheel, for find_package(dryfit).
 __all__ = [

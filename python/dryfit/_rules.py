@@ -11,7 +11,7 @@ from dryfit._errors import Error, UsageError
 from dryfit._tensors import tensors_in
 
 if TYPE_CHECKING:
-    from dryfit._front.triton_source import Accesses
+    from dryfit._torch.triton_source import Accesses
 
 _Value = TypeVar("_Value")
 Given: TypeAlias = _Value | Callable[..., _Value] | None

@@ -4,8 +4,8 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/output.h"
-#include "dryfit/internal/gpu_json.h"
-#include "dryfit/internal/machine_gpu.h"
+#include "core/gpu/gpu_json.h"
+#include "core/gpu/machine_gpu.h"
 
 namespace dryfit::cli {
 namespace {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/numbers.h"
-#include "dryfit/internal/engine.h"
-#include "dryfit/internal/option_table.h"
+#include "cli/engine.h"
+#include "core/options/option_table.h"
 
 namespace CLI {
 class App;

@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/output.h"
-#include "dryfit/internal/fit_script.h"
+#include "command/fit_script.h"
 
 namespace dryfit::cli {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "base/text.h"
 #include "cli/command.h"
+#include "command/command.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/command.h"
 #include "dryfit/report.h"
 #include "embedded/version.h"
 

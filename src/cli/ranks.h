@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "cli/output.h"
-#include "dryfit/internal/launch.h"
-#include "dryfit/internal/rank_summary.h"
+#include "measure/launch.h"
+#include "report/rank_summary.h"
 
 namespace dryfit::cli {
 

@@ -4,8 +4,8 @@
 #include <fmt/format.h>
 
 #include "compat/behaviour.h"
+#include "core/analysis/members.h"
 #include "device/session.h"
-#include "dryfit/internal/members.h"
 #include "dryfit/units.h"
 
 namespace dryfit::device {

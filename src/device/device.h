@@ -6,9 +6,9 @@
 #include <tuple>
 
 #include "device/lock.h"
-#include "device/private_pools.h"
-#include "device/storage.h"
-#include "device/streams.h"
+#include "device/memory/private_pools.h"
+#include "device/memory/storage.h"
+#include "device/trace/streams.h"
 #include "dryfit/virtual_gpu.h"
 
 namespace dryfit::device {

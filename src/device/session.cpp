@@ -5,9 +5,9 @@
 
 #include <atomic>
 
-#include "device/host_memory.h"
+#include "core/analysis/members.h"
+#include "device/memory/host_memory.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/members.h"
 #include "dryfit/units.h"
 #include "dryfit/version.h"
 

@@ -6,10 +6,10 @@
 #include <optional>
 
 #include "device/device.h"
-#include "device/installation.h"
-#include "device/interception.h"
+#include "device/dispatch/interception.h"
+#include "device/hooks/installation.h"
 #include "device/lock.h"
-#include "device/peers.h"
+#include "device/ranks/peers.h"
 
 namespace dryfit::device {
 

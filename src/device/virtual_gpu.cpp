@@ -1,10 +1,10 @@
 #include "dryfit/virtual_gpu.h"
 
-#include "device/host_ledger.h"
+#include "core/analysis/members.h"
+#include "device/memory/host_ledger.h"
 #include "device/session.h"
-#include "device/values.h"
-#include "dryfit/internal/members.h"
-#include "dryfit/internal/sparse.h"
+#include "device/sparse_parts.h"
+#include "device/values/values.h"
 
 namespace dryfit {
 

@@ -4,13 +4,13 @@
 
 #include <unordered_set>
 
-#include "dryfit/internal/apply_case.h"
-#include "dryfit/internal/real_machine.h"
-#include "dryfit/internal/saved_bytes.h"
-#include "dryfit/internal/timing.h"
 #include "dryfit/measurement.h"
 #include "dryfit/units.h"
 #include "measure/memory_counter.h"
+#include "measure/real_machine.h"
+#include "measure/timing.h"
+#include "workload/apply_case.h"
+#include "workload/saved_bytes.h"
 
 namespace dryfit {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "dryfit/internal/training_step.h"
 #include "dryfit/study.h"
+#include "workload/training_step.h"
 
 namespace dryfit {
 

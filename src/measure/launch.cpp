@@ -1,4 +1,4 @@
-#include "dryfit/internal/launch.h"
+#include "measure/launch.h"
 
 #include <ATen/Context.h>
 #include <fmt/format.h>
@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
-#include "dryfit/internal/torch_errors.h"
+#include "workload/torch_errors.h"
 
 namespace dryfit {
 namespace {

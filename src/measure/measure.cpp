@@ -1,20 +1,20 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
-#include "dryfit/internal/apply_case.h"
-#include "dryfit/internal/option_table.h"
-#include "dryfit/internal/random_state.h"
-#include "dryfit/internal/real_machine.h"
-#include "dryfit/internal/timing.h"
+#include "core/options/option_table.h"
 #include "dryfit/registry.h"
 #include "dryfit/study.h"
 #include "dryfit/units.h"
 #include "measure/case_runner.h"
 #include "measure/failure.h"
 #include "measure/fingerprint.h"
+#include "measure/real_machine.h"
 #include "measure/results_folder.h"
+#include "measure/timing.h"
 #include "measure/validation.h"
 #include "measure/what_if.h"
+#include "workload/apply_case.h"
+#include "workload/random_state.h"
 
 namespace dryfit {
 namespace {

@@ -2,13 +2,13 @@
 
 #include <c10/core/impl/VirtualGuardImpl.h>
 
-#include "dryfit/internal/apply_case.h"
-#include "dryfit/internal/real_machine.h"
-#include "dryfit/internal/torch_errors.h"
 #include "dryfit/separate.h"
 #include "dryfit/virtual_gpu.h"
 #include "measure/case_runner.h"
+#include "measure/real_machine.h"
 #include "measure/validation.h"
+#include "workload/apply_case.h"
+#include "workload/torch_errors.h"
 
 namespace dryfit {
 

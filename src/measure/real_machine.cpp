@@ -1,4 +1,4 @@
-#include "dryfit/internal/real_machine.h"
+#include "measure/real_machine.h"
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>

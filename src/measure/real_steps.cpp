@@ -1,10 +1,10 @@
-#include "dryfit/internal/real_steps.h"
+#include "measure/real_steps.h"
 
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
-#include "dryfit/internal/real_machine.h"
 #include "dryfit/timeable.h"
+#include "measure/real_machine.h"
 
 namespace dryfit {
 namespace {

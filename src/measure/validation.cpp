@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "core/options/option_table.h"
 #include "dryfit/gradient_case.h"
-#include "dryfit/internal/option_table.h"
 #include "dryfit/lean.h"
 #include "dryfit/units.h"
 

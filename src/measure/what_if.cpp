@@ -5,13 +5,13 @@
 #include <array>
 #include <unordered_set>
 
-#include "dryfit/internal/random_state.h"
-#include "dryfit/internal/real_machine.h"
-#include "dryfit/internal/timing.h"
-#include "dryfit/internal/torch_errors.h"
 #include "dryfit/separate.h"
+#include "measure/real_machine.h"
 #include "measure/results_folder.h"
+#include "measure/timing.h"
 #include "measure/validation.h"
+#include "workload/random_state.h"
+#include "workload/torch_errors.h"
 
 namespace dryfit {
 namespace {

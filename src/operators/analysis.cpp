@@ -7,10 +7,10 @@
 
 #include "base/text.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/torch_errors.h"
 #include "dryfit/virtual_gpu.h"
 #include "operators/algebra.h"
 #include "operators/checks.h"
+#include "workload/torch_errors.h"
 
 namespace dryfit {
 namespace operators {

@@ -9,13 +9,13 @@
 
 #include "base/text.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/random_state.h"
-#include "dryfit/internal/real_machine.h"
-#include "dryfit/internal/torch_errors.h"
 #include "dryfit/units.h"
 #include "dryfit/version.h"
+#include "measure/real_machine.h"
 #include "operators/analysis.h"
 #include "operators/checks.h"
+#include "workload/random_state.h"
+#include "workload/torch_errors.h"
 
 namespace dryfit {
 namespace operators {

@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "dryfit/error.h"
-#include "dryfit/internal/real_machine.h"
-#include "dryfit/internal/timing.h"
 #include "dryfit/operator_analysis.h"
 #include "dryfit/study.h"
+#include "measure/real_machine.h"
+#include "measure/timing.h"
 
 namespace dryfit {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dryfit/internal/size_search.h"
+#include "core/analysis/size_search.h"
 #include "plan/trial.h"
 
 namespace dryfit {

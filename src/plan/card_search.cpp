@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "dryfit/internal/option_table.h"
+#include "core/options/option_table.h"
 #include "dryfit/units.h"
 #include "plan/planner.h"
 

@@ -4,11 +4,11 @@
 #include <c10/core/CachingDeviceAllocator.h>
 
 #include "dryfit/estimate.h"
-#include "dryfit/internal/real_machine.h"
-#include "dryfit/internal/real_steps.h"
-#include "dryfit/internal/torch_errors.h"
-#include "dryfit/internal/training_step.h"
 #include "dryfit/registry.h"
+#include "measure/real_machine.h"
+#include "measure/real_steps.h"
+#include "workload/torch_errors.h"
+#include "workload/training_step.h"
 
 namespace dryfit {
 namespace {

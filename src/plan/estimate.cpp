@@ -5,17 +5,17 @@
 #include <future>
 
 #include "base/text.h"
-#include "dryfit/internal/analysis.h"
-#include "dryfit/internal/apply_case.h"
-#include "dryfit/internal/option_table.h"
-#include "dryfit/internal/random_state.h"
-#include "dryfit/internal/saved_bytes.h"
-#include "dryfit/internal/torch_errors.h"
-#include "dryfit/internal/training_step.h"
+#include "core/analysis/analysis.h"
+#include "core/options/option_table.h"
 #include "dryfit/registry.h"
 #include "dryfit/units.h"
 #include "dryfit/virtual_gpu.h"
 #include "plan/trial.h"
+#include "workload/apply_case.h"
+#include "workload/random_state.h"
+#include "workload/saved_bytes.h"
+#include "workload/torch_errors.h"
+#include "workload/training_step.h"
 
 namespace dryfit {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "dryfit/internal/analysis.h"
-#include "dryfit/internal/clock.h"
+#include "core/analysis/analysis.h"
+#include "core/timing/clock.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

@@ -6,8 +6,8 @@
 #include <array>
 #include <limits>
 
+#include "core/options/choices.h"
 #include "dryfit/allocator_settings.h"
-#include "dryfit/internal/choices.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

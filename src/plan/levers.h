@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "dryfit/internal/choices.h"
+#include "core/options/choices.h"
 #include "plan/trial.h"
 
 namespace dryfit {

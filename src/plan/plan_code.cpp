@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "dryfit/internal/choices.h"
-#include "dryfit/internal/option_table.h"
+#include "core/options/choices.h"
+#include "core/options/option_table.h"
 
 namespace dryfit {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "dryfit/internal/recording_file.h"
+#include "core/recording/recording_file.h"
 #include "report/document.h"
 #include "report/json/saved_result.h"
 #include "report/traces/traces.h"

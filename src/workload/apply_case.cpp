@@ -1,4 +1,4 @@
-#include "dryfit/internal/apply_case.h"
+#include "workload/apply_case.h"
 
 #include <fmt/format.h>
 #include <fnmatch.h>

@@ -5,8 +5,8 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "dryfit/frontend.h"
-#include "dryfit/internal/random_state.h"
 #include "workload/autocast.h"
+#include "workload/random_state.h"
 
 namespace dryfit {
 namespace {

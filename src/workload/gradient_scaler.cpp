@@ -1,4 +1,4 @@
-#include "dryfit/internal/gradient_scaler.h"
+#include "workload/gradient_scaler.h"
 
 #include <ATen/ATen.h>
 

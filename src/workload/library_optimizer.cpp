@@ -1,12 +1,12 @@
-#include "dryfit/internal/library_optimizer.h"
+#include "workload/library_optimizer.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 
+#include "core/options/choices.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/choices.h"
 
 namespace dryfit {
 namespace {

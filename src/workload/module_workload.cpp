@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "dryfit/checkpoint.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/apply_case.h"
+#include "workload/apply_case.h"
 
 namespace dryfit {
 namespace {

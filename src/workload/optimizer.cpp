@@ -1,4 +1,4 @@
-#include "dryfit/internal/optimizer.h"
+#include "workload/optimizer.h"
 
 #include <ATen/ATen.h>
 

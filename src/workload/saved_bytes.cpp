@@ -1,7 +1,7 @@
 // LibTorch cannot list what a graph has saved. So this watches the tensors of a forward pass, makes the graph let go,
 // and counts the storages that lose a holder.
 
-#include "dryfit/internal/saved_bytes.h"
+#include "workload/saved_bytes.h"
 
 #include <ATen/record_function.h>
 #include <c10/util/flat_hash_map.h>
@@ -9,7 +9,7 @@
 
 #include <numeric>
 
-#include "dryfit/internal/sparse.h"
+#include "device/sparse_parts.h"
 
 namespace dryfit {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "base/text.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/apply_case.h"
 #include "dryfit/units.h"
+#include "workload/apply_case.h"
 
 namespace dryfit {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <torch/csrc/autograd/function_hook.h>
 
-#include "dryfit/internal/optimizer.h"
 #include "dryfit/recording.h"
+#include "workload/optimizer.h"
 
 namespace dryfit {
 

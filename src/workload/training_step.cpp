@@ -1,14 +1,14 @@
-#include "dryfit/internal/training_step.h"
+#include "workload/training_step.h"
 
 #include <ATen/ATen.h>
 #include <fmt/format.h>
 
+#include "core/options/option_table.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/apply_case.h"
-#include "dryfit/internal/option_table.h"
 #include "dryfit/lean.h"
 #include "dryfit/units.h"
 #include "dryfit/virtual_gpu.h"
+#include "workload/apply_case.h"
 #include "workload/autocast.h"
 #include "workload/step_in_backward.h"
 

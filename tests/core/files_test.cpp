@@ -9,7 +9,7 @@
 #include "../fuzz/readers.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "dryfit/internal/recording_file.h"
+#include "core/recording/recording_file.h"
 
 namespace dryfit {
 namespace {

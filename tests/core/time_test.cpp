@@ -3,9 +3,9 @@
 #include <numeric>
 #include <random>
 
+#include "core/analysis/real_comparison.h"
+#include "core/gpu/machine_gpu.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/machine_gpu.h"
-#include "dryfit/internal/real_comparison.h"
 #include "dryfit/step_time.h"
 #include "dryfit/summary.h"
 

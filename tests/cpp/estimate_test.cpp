@@ -12,12 +12,12 @@
 #include "dryfit/checkpoint.h"
 #include "dryfit/cli.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/optimizer.h"
 #include "dryfit/module_workload.h"
 #include "dryfit/registry.h"
 #include "dryfit/rule.h"
 #include "dryfit/units.h"
 #include "dryfit/virtual_gpu.h"
+#include "workload/optimizer.h"
 
 namespace dryfit {
 namespace {

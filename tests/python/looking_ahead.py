@@ -14,10 +14,10 @@ import pytest
 import torch
 
 import dryfit
-from dryfit import _C, _front
-from dryfit._script import causes, dry_run, training
-from dryfit._script.ahead import batches, loaders, lookout
-from dryfit._script.process import Process, Stop
+from dryfit import _C, _torch
+from dryfit._agent import causes, dry_run, training
+from dryfit._agent.ahead import batches, loaders, lookout
+from dryfit._hooks.process import Process, Stop
 
 MIB = 1 << 20
 SECONDS_AN_EVENT = 5e-5
@@ -38,7 +38,7 @@ FIRST_LINE = START.count("\n") + 1
 
 class _InProcess(Process):
     def note(self, text, *, warns):
-        (_front.current().gpu.warn if warns else _front.current().gpu.assume)(text)
+        (_torch.current().gpu.warn if warns else _torch.current().gpu.assume)(text)
 
     def stop(self, *, fails=False):
         self.is_stopping = True
@@ -67,7 +67,7 @@ def look(tmp_path, monkeypatch):
         with dryfit.virtual_gpu(gpu, **options) as card, contextlib.ExitStack() as stack:
             process = _InProcess(str(tmp_path), settings, is_sandboxed=True)
             stack.push(process.patches)
-            front = _front.current()
+            front = _torch.current()
             process.adapt_libraries()
             training.install(process, front)
             watch = causes.Watch(process, front)

@@ -13,7 +13,7 @@ import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import dryfit
-from dryfit._integrations.flash_attn import kernels
+from dryfit._libraries.flash_attn import kernels
 
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("flash_attn") is not None, reason="flash-attn is installed")
 

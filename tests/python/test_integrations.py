@@ -7,8 +7,8 @@ import sys
 import pytest
 
 import dryfit
-from dryfit import _front, _integrations
-from dryfit._script.process import Process
+from dryfit import _libraries, _torch
+from dryfit._hooks.process import Process
 
 
 def case_of(library):
@@ -16,7 +16,7 @@ def case_of(library):
     return pytest.param(library, id=library.package, marks=marks)
 
 
-@pytest.mark.parametrize("library", list(map(case_of, _integrations.libraries())))
+@pytest.mark.parametrize("library", list(map(case_of, _libraries.libraries())))
 def test_every_patch_finds_its_target(library, tmp_path):
     if importlib.util.find_spec(library.package) is None:
         pytest.skip(f"{library.package} is not installed")
@@ -25,7 +25,7 @@ def test_every_patch_finds_its_target(library, tmp_path):
     process = Process(str(tmp_path), {}, is_sandboxed=True)
     with dryfit.virtual_gpu(), process.patches:
         for name, hook in library.gpu_hooks:
-            hook(_front.current(), sys.modules[name])
+            hook(_torch.current(), sys.modules[name])
         for name, hook in library.command_hooks:
             hook(process, sys.modules[name])
 
@@ -34,10 +34,10 @@ def test_every_patch_finds_its_target(library, tmp_path):
 def test_a_missing_target_is_a_warning_if_the_library_is_newer(version, missing, tmp_path, monkeypatch):
     (tmp_path / "drifted.py").write_text(f"__version__ = '{version}'")
     monkeypatch.syspath_prepend(tmp_path)
-    library = _integrations.Library("drifted", newest_known="1.9")
+    library = _libraries.Library("drifted", newest_known="1.9")
     library.on_gpu("drifted")(lambda front, module: front.patches.wrap(module, "save", print))
     library.on_gpu("drifted.moved")(print)
-    monkeypatch.setattr(_integrations, "libraries", lambda: [library])
+    monkeypatch.setattr(_libraries, "libraries", lambda: [library])
     with dryfit.virtual_gpu() as gpu:
         importlib.import_module("drifted")
     del sys.modules["drifted"]

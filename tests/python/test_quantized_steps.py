@@ -9,7 +9,7 @@ import transformers
 from dry_runs import dry  # noqa: F401
 
 import dryfit
-from dryfit._script import hollow_safetensors
+from dryfit._libraries import hollow_safetensors
 
 pytest.importorskip("bitsandbytes")
 WIDTH, HIDDEN, LAYERS, VOCABULARY = 1024, 2048, 4, 2048

@@ -11,8 +11,8 @@ from torch.utils import _pytree as pytree
 from dryfit import _C, operators
 from dryfit._default_device import default_device
 from dryfit._errors import UsageError
+from dryfit._hooks.patches import Patches
 from dryfit._models.function import load_function
-from dryfit._patches import Patches
 
 MethodLike: TypeAlias = str | Callable[[_C.LinearOperator, torch.Tensor], torch.Tensor]
 Figure = TypeVar("Figure")

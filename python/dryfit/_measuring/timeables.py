@@ -14,8 +14,8 @@ from torch._C._profiler import _RecordFunctionFast
 from dryfit import _C
 from dryfit._api import ModelLike, make_options, make_workload
 from dryfit._errors import UsageError
+from dryfit._hooks.patches import Patches
 from dryfit._models import function
-from dryfit._patches import Patches
 
 Maker = TypeVar("Maker", bound=Callable[..., Any])
 

@@ -14,8 +14,8 @@ from torch.nn.utils.rnn import PackedSequence
 
 from dryfit import _C
 from dryfit._errors import UsageError
+from dryfit._hooks.patches import Patches
 from dryfit._models import torch_model
-from dryfit._patches import Patches
 
 _CONTRACT = "It must return (model, inputs) or (model, inputs, loss_fn); with --input, the model alone will do."
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from dryfit import _C, _front
+from dryfit import _C, _torch
 from dryfit._errors import Error, UsageError
 from dryfit._models import quantized_configs, torch_model
 from dryfit._models.huggingface_inputs import make_inputs
@@ -126,7 +126,7 @@ def _make(
         _keep_every_layer(config, facts)
     # A real run needs real weights: leftover memory can hold NaNs and denormals, which change its speed.
     skip_initialization = importlib.import_module("transformers.initialization").no_init_weights
-    with skip_initialization() if _front.current() else contextlib.nullcontext():
+    with skip_initialization() if _torch.current() else contextlib.nullcontext():
         module = model_class._from_config(config)
     module.tie_weights()
     if has_own_head:

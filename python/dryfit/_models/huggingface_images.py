@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from dryfit import _C, _front
+from dryfit import _C, _torch
 from dryfit._errors import UsageError
 from dryfit._models import images
 from dryfit._tensors import tensors_in
@@ -108,7 +108,7 @@ def _with_image(
     inputs |= {name: is_image.long() for name in accepted if name.endswith("token_type_ids")}
     if "cross_attention_mask" in accepted:
         inputs["cross_attention_mask"] = tokens.new_ones(*tokens.shape, *inputs["aspect_ratio_mask"].shape[1:])
-    if _front.current():  # Where it is cheap, make sure that the model takes all this.
+    if _torch.current():  # Where it is cheap, make sure that the model takes all this.
         module(**inputs, use_cache=False)
     return inputs, count
 
@@ -119,7 +119,7 @@ def add_image(module: Any, tokens: torch.Tensor, options: _C.Options, facts: _C.
     side = _encoder_side(module.config) or _USUAL_SIDE
     shape = images.sample_shape(options, [3, side, side])
     shown = "x".join(map(str, shape))
-    with torch.no_grad(), _front.untracked():
+    with torch.no_grad(), _torch.untracked():
         try:
             inputs, count = _with_image(module, saved, shape, tokens)
             problem = f"An image of {shown} takes {count:,} tokens, so --seq must be more than that"

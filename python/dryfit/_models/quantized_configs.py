@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from dryfit import _C, _front, _rules
+from dryfit import _C, _rules, _torch
 from dryfit._errors import UsageError
-from dryfit._front.packing import Packed
 from dryfit._models import quantized, techniques
+from dryfit._torch.packing import Packed
 
 _PACKED_INTEGERS = ("gptq", "awq")
 _TRAINED_UNPACKED = ("fp8", "mxfp4")  # Their kernels have no backward.
@@ -49,7 +49,7 @@ class _PackedLinear(nn.Linear):
         return _PackedProduct.apply(x, self)
 
 
-def _pack_integers(module: Any, method: str, settings: Mapping[str, Any], front: _front.Front) -> str:
+def _pack_integers(module: Any, method: str, settings: Mapping[str, Any], front: _torch.Front) -> str:
     bits, group_size = settings.get("bits", settings.get("w_bit", 4)), settings.get("group_size", 128)
     if bits not in (2, 3, 4, 8) or not isinstance(group_size, int):
         raise UsageError(f"{method} cannot have {bits!r} bits in groups of {group_size!r}. Give 2, 3, 4 or 8 bits.")
@@ -86,7 +86,7 @@ def apply(module: Any, method: str, settings: Mapping[str, Any], options: _C.Opt
     """Quantizes the model as `from_pretrained` would. Returns the assumption that says so."""
     if method in _TRAINED_UNPACKED and not options.inference:
         return f"transformers cannot train {method} weights, so they are unpacked, as its dequantize=True loads them."
-    front = _front.current()
+    front = _torch.current()
     if method in _TRAINED_UNPACKED or front is None:
         raise UsageError(f'dryfit cannot run {method} weights here. Remove "quantization_config" to run them unpacked.')
     if options.quantize or options.case or options.parallel.lower() in ("fsdp", "tp"):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from dryfit import _C, _front
+from dryfit import _C, _torch
 from dryfit._errors import UsageError
 from dryfit._models import quantized
 from dryfit._models.libraries import require, require_imports
@@ -268,7 +268,7 @@ def _liger(module: Any, _value: str, _facts: _C.ModelFacts) -> Change:
     if model_type not in patchers:
         raise UsageError(f"Liger has no kernels for {model_type}. Drop --liger.")
     # Liger patches transformers itself, which must not reach the next model that this process builds.
-    if front := _front.current():
+    if front := _torch.current():
         for changed in [name for name in sys.modules if name.startswith(("transformers.models.", "transformers.loss"))]:
             front.patches.undo_changes_to(changed)
     name = patchers[model_type].__name__

@@ -13,13 +13,13 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils import _pytree as pytree
 
-from dryfit import _C, _front
+from dryfit import _C, _torch
 from dryfit._default_device import default_device
 from dryfit._errors import UsageError
-from dryfit._front.modules import plain_name
+from dryfit._hooks.patches import Patches
 from dryfit._models import embeddings, parallel, techniques
-from dryfit._patches import Patches
 from dryfit._tensors import tensors_in
+from dryfit._torch.modules import plain_name
 
 # Inputs under these keys are not what a user means by the input's gradient.
 _TARGET_WORDS = ("label", "target", "mask", "boxes", "keypoints")
@@ -92,7 +92,7 @@ def _note_new_objects(patches: Patches) -> Container[int]:
 
 def _twin(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     is_parameter = isinstance(tensor, nn.Parameter)
-    if _front.current():
+    if _torch.current():
         has_contents = not (tensor.is_meta or is_parameter or _C.is_virtual(tensor))
         twin = tensor.detach().to(device, copy=True) if has_contents else torch.empty_like(tensor, device=device)
     elif tensor.is_meta:
@@ -105,7 +105,7 @@ def _twin(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 def _placed(module: nn.Module, device: torch.device, new: Container[int]) -> nn.Module:
     """The module itself if it was just built. Otherwise it is the user's, so a copy."""
     state = list(itertools.chain(module.parameters(), module.buffers()))
-    front = _front.current()
+    front = _torch.current()
     was_moved = front is not None and front.moves.were_on_host(module)
     if state and not was_moved and all(_C.is_virtual(tensor) for tensor in state):
         return module
@@ -122,7 +122,7 @@ def _placed(module: nn.Module, device: torch.device, new: Container[int]) -> nn.
 
 def _moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     # A model that writes to its input must not change the user's. And a real GPU's tensor is not a virtual one.
-    copies = not _front.current() or (tensor.is_cuda and not _C.is_virtual(tensor))
+    copies = not _torch.current() or (tensor.is_cuda and not _C.is_virtual(tensor))
     moved = _twin(tensor.detach(), device) if tensor.is_meta else tensor.detach().to(device, copy=copies)
     return moved.requires_grad_(tensor.requires_grad)
 
@@ -142,7 +142,7 @@ def build(make: Callable[[_C.Options], Program], options: _C.Options, device: to
     """Makes the program with `device` as the default one, so that on a virtual GPU its weights never exist."""
     new: Container[int] = ()
     with Patches() as patches:
-        if _front.current():
+        if _torch.current():
             # It reads its draws to reject some, which would be reported as an assumption about the model.
             patches.set(nn.init, "_no_grad_trunc_normal_", _draw_without_rejection)
         else:
@@ -172,7 +172,7 @@ class TorchModel:
         self._convert_inputs(lambda tensor: _moved(tensor, device))
         self._leaves = [_moved_sequence(leaf, device) for leaf in self._leaves]
         if any(nn.parameter.is_lazy(parameter) for parameter in self.module.parameters()):
-            with torch.no_grad(), _front.untracked():
+            with torch.no_grad(), _torch.untracked():
                 self.predict(self.inputs())
 
     def parameters(self) -> list[tuple[str, torch.Tensor]]:
@@ -216,7 +216,7 @@ class TorchModel:
     def set_training(self, training: bool) -> None:
         """The last step of preparing, so the module tree is final."""
         self.module.train(training)
-        if front := _front.current():
+        if front := _torch.current():
             front.modules.declare_model(self.module)
 
     def parallelize(self, kind: str, mixed_dtype: torch.dtype | None) -> None:
@@ -250,7 +250,7 @@ class TorchModel:
             tensor.requires_grad_()
 
     def _feed_embeddings(self) -> torch.Tensor:
-        with torch.no_grad(), _front.untracked():
+        with torch.no_grad(), _torch.untracked():
             self._embeddings, values = embeddings.feed(self.module, self.inputs(), lambda: self.predict(self.inputs()))
         self._leaves.append(values)
         self._assume("The input's gradient is that of the token embeddings, which are fed in place of the lookup.")

@@ -7,7 +7,7 @@
 #include <map>
 
 #include "base/text.h"
-#include "dryfit/internal/analysis.h"
+#include "core/analysis/analysis.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "dryfit/internal/causes.h"
+#include "core/analysis/causes.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
+#include "core/analysis/causes.h"
 #include "core/analysis/suspects.h"
-#include "dryfit/internal/causes.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <map>
 
-#include "dryfit/internal/causes.h"
+#include "core/analysis/causes.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

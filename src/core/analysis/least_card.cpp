@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/analysis/causes.h"
 #include "dryfit/caching_allocator.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/causes.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

@@ -1,6 +1,6 @@
 #include <map>
 
-#include "dryfit/internal/analysis.h"
+#include "core/analysis/analysis.h"
 
 namespace dryfit {
 

@@ -1,12 +1,12 @@
-#include "dryfit/internal/members.h"
+#include "core/analysis/members.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>
 
-#include "dryfit/internal/causes.h"
-#include "dryfit/internal/joined_clock.h"
+#include "core/analysis/causes.h"
+#include "core/timing/joined_clock.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "base/text.h"
-#include "dryfit/internal/analysis.h"
+#include "core/analysis/analysis.h"
 
 namespace dryfit {
 namespace {

@@ -1,8 +1,8 @@
-#include "dryfit/internal/memory_timeline.h"
+#include "core/analysis/memory_timeline.h"
 
 #include <optional>
 
-#include "dryfit/internal/analysis.h"
+#include "core/analysis/analysis.h"
 
 namespace dryfit {
 

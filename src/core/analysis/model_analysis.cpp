@@ -2,7 +2,7 @@
 #include <span>
 
 #include "base/text.h"
-#include "dryfit/internal/analysis.h"
+#include "core/analysis/analysis.h"
 
 namespace dryfit {
 namespace {

@@ -1,11 +1,11 @@
-#include "dryfit/internal/real_comparison.h"
+#include "core/analysis/real_comparison.h"
 
 #include <algorithm>
 #include <cmath>
 #include <map>
 
-#include "dryfit/internal/analysis.h"
-#include "dryfit/internal/clock.h"
+#include "core/analysis/analysis.h"
+#include "core/timing/clock.h"
 
 namespace dryfit {
 namespace {

@@ -1,4 +1,4 @@
-#include "dryfit/internal/size_search.h"
+#include "core/analysis/size_search.h"
 
 #include <algorithm>
 #include <cmath>

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "dryfit/internal/analysis.h"
+#include "core/analysis/analysis.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "dryfit/internal/causes.h"
-#include "dryfit/internal/members.h"
+#include "core/analysis/causes.h"
+#include "core/analysis/members.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

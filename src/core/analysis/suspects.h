@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "dryfit/internal/causes.h"
+#include "core/analysis/causes.h"
 #include "dryfit/units.h"
 
 // What every kind of finding looks at.

@@ -7,9 +7,9 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "core/gpu/gpu_json.h"
 #include "core/timing/constants.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/gpu_json.h"
 #include "embedded/gpus_json.h"
 
 namespace dryfit {

@@ -2,8 +2,8 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "core/gpu/gpu_json.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/gpu_json.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

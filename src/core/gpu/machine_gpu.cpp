@@ -1,4 +1,4 @@
-#include "dryfit/internal/machine_gpu.h"
+#include "core/gpu/machine_gpu.h"
 
 #include <dlfcn.h>
 #include <fmt/format.h>

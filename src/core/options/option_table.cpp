@@ -1,8 +1,8 @@
-#include "dryfit/internal/option_table.h"
+#include "core/options/option_table.h"
 
 #include "base/text.h"
+#include "core/options/choices.h"
 #include "dryfit/gradient_case.h"
-#include "dryfit/internal/choices.h"
 
 namespace dryfit {
 

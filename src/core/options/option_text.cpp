@@ -7,7 +7,7 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "dryfit/internal/option_table.h"
+#include "core/options/option_table.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

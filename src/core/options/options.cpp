@@ -5,10 +5,10 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "core/options/choices.h"
+#include "core/options/option_table.h"
 #include "dryfit/error.h"
 #include "dryfit/gradient_case.h"
-#include "dryfit/internal/choices.h"
-#include "dryfit/internal/option_table.h"
 #include "dryfit/units.h"
 
 namespace dryfit {

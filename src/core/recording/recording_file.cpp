@@ -1,4 +1,4 @@
-#include "dryfit/internal/recording_file.h"
+#include "core/recording/recording_file.h"
 
 #include <fmt/format.h>
 
@@ -7,10 +7,10 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "core/gpu/gpu_json.h"
 #include "core/recording/format.h"
 #include "core/recording/number_rows.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/gpu_json.h"
 
 namespace dryfit {
 namespace {

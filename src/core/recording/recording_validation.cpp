@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "core/recording/recording_file.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/recording_file.h"
 
 namespace dryfit {
 namespace {

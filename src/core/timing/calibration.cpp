@@ -1,8 +1,8 @@
 #include <cmath>
 #include <utility>
 
+#include "core/gpu/machine_gpu.h"
 #include "core/timing/constants.h"
-#include "dryfit/internal/machine_gpu.h"
 
 namespace dryfit {
 namespace {

@@ -1,4 +1,4 @@
-#include "dryfit/internal/clock.h"
+#include "core/timing/clock.h"
 
 #include <algorithm>
 #include <cmath>

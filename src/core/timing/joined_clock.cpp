@@ -1,4 +1,4 @@
-#include "dryfit/internal/joined_clock.h"
+#include "core/timing/joined_clock.h"
 
 #include <algorithm>
 #include <map>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/timing/card_rates.h"
-#include "dryfit/internal/clock.h"
+#include "core/timing/clock.h"
 
 namespace dryfit {
 

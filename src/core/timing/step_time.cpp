@@ -5,10 +5,10 @@
 #include <numeric>
 #include <span>
 
+#include "core/analysis/analysis.h"
 #include "core/timing/attention_time.h"
+#include "core/timing/clock.h"
 #include "core/timing/weight_gradients.h"
-#include "dryfit/internal/analysis.h"
-#include "dryfit/internal/clock.h"
 
 namespace dryfit {
 namespace {

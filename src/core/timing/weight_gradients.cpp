@@ -1,6 +1,6 @@
 #include "core/timing/weight_gradients.h"
 
-#include "dryfit/internal/analysis.h"
+#include "core/analysis/analysis.h"
 
 namespace dryfit {
 namespace {

@@ -3,8 +3,8 @@
 #include "device/rules/attention.h"
 
 #include "compat/behaviour.h"
+#include "core/timing/flops.h"
 #include "device/session.h"
-#include "dryfit/internal/flops.h"
 
 namespace dryfit::device {
 namespace {

@@ -4,10 +4,10 @@
 #include <fmt/format.h>
 
 #include "compat/behaviour.h"
-#include "device/installation.h"
+#include "device/hooks/installation.h"
 #include "device/rules/attention.h"
 #include "device/session.h"
-#include "dryfit/internal/watch.h"
+#include "device/trace/questions.h"
 
 namespace dryfit::device {
 namespace {

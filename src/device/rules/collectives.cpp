@@ -3,12 +3,12 @@
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
-#include "device/execute.h"
+#include "device/dispatch/execute.h"
+#include "device/dispatch/shapes.h"
 #include "device/rules/exchange.h"
 #include "device/rules/rules.h"
 #include "device/session.h"
-#include "device/shapes.h"
-#include "device/values.h"
+#include "device/values/values.h"
 
 namespace dryfit::device {
 namespace {

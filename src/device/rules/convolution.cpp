@@ -2,9 +2,9 @@
 
 #include <ATen/native/ConvUtils.h>
 
+#include "core/timing/flops.h"
 #include "device/rules/rules.h"
 #include "device/session.h"
-#include "dryfit/internal/flops.h"
 
 namespace dryfit::device {
 namespace {

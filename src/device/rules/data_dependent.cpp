@@ -1,11 +1,11 @@
 // Operations whose results' shapes depend on values. Known values give the true shape; otherwise the rule takes the
 // largest that could occur, and the verdict is in doubt.
 
-#include "device/operation.h"
+#include "device/dispatch/operation.h"
+#include "device/dispatch/shapes.h"
 #include "device/rules/rules.h"
 #include "device/session.h"
-#include "device/shapes.h"
-#include "device/values.h"
+#include "device/values/values.h"
 
 namespace dryfit::device {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "device/operation.h"
+#include "device/dispatch/operation.h"
 #include "device/rules/rules.h"
 #include "dryfit/kernel.h"
 

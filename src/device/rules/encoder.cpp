@@ -2,8 +2,8 @@
 
 #include <ATen/SDPBackend.h>
 
+#include "device/memory/storage.h"
 #include "device/rules/rules.h"
-#include "device/storage.h"
 
 namespace dryfit::device {
 namespace {

@@ -6,9 +6,9 @@
 
 #include <numeric>
 
+#include "device/dispatch/shapes.h"
 #include "device/session.h"
-#include "device/shapes.h"
-#include "device/values.h"
+#include "device/values/values.h"
 
 namespace dryfit::device {
 namespace {

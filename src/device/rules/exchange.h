@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/peers.h"
+#include "device/ranks/peers.h"
 #include "dryfit/rule.h"
 
 namespace dryfit::device {

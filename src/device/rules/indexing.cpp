@@ -2,10 +2,10 @@
 
 #include <ATen/native/IndexingUtils.h>
 
+#include "device/dispatch/shapes.h"
 #include "device/rules/rules.h"
 #include "device/session.h"
-#include "device/shapes.h"
-#include "device/values.h"
+#include "device/values/values.h"
 
 namespace dryfit::device {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "compat/behaviour.h"
 #include "device/rules/rules.h"
-#include "device/values.h"
+#include "device/values/values.h"
 
 namespace dryfit::device {
 namespace {

@@ -1,10 +1,10 @@
 // The foreach and fused operations that optimizers run on lists of tensors.
 
 #include "compat/behaviour.h"
-#include "device/operation.h"
+#include "device/dispatch/operation.h"
 #include "device/rules/rules.h"
 #include "device/session.h"
-#include "device/values.h"
+#include "device/values/values.h"
 
 namespace dryfit::device {
 namespace {

@@ -3,8 +3,8 @@
 #include <bit>
 
 #include "compat/behaviour.h"
+#include "device/memory/storage.h"
 #include "device/rules/rules.h"
-#include "device/storage.h"
 
 namespace dryfit::device {
 namespace {

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
-#include "device/execute.h"
+#include "device/dispatch/execute.h"
 #include "device/rules/rules.h"
 #include "device/session.h"
 #include "dryfit/kernel.h"

@@ -4,10 +4,10 @@
 #include <ATen/native/RangeUtils.h>
 #include <ATen/native/TypeProperties.h>
 
-#include "device/operation.h"
+#include "device/dispatch/operation.h"
 #include "device/rules/rules.h"
 #include "device/session.h"
-#include "device/values.h"
+#include "device/values/values.h"
 
 namespace dryfit::device {
 namespace {

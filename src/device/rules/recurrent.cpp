@@ -2,8 +2,8 @@
 
 #include "device/rules/recurrent.h"
 
+#include "core/timing/flops.h"
 #include "device/session.h"
-#include "dryfit/internal/flops.h"
 
 namespace dryfit::device {
 

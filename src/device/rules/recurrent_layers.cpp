@@ -4,8 +4,8 @@
 #include <ATen/autocast_mode.h>
 #include <ATen/native/RNN.h>
 
-#include "device/installation.h"
-#include "device/quiet.h"
+#include "device/dispatch/quiet.h"
+#include "device/hooks/installation.h"
 #include "device/rules/recurrent.h"
 #include "device/session.h"
 

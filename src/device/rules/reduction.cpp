@@ -6,11 +6,11 @@
 #include <bit>
 #include <span>
 
-#include "device/operation.h"
+#include "device/dispatch/operation.h"
+#include "device/dispatch/shapes.h"
+#include "device/memory/storage.h"
 #include "device/rules/rules.h"
-#include "device/shapes.h"
-#include "device/storage.h"
-#include "device/values.h"
+#include "device/values/values.h"
 
 namespace dryfit::device {
 namespace {

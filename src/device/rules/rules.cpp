@@ -4,7 +4,7 @@
 
 #include <ranges>
 
-#include "device/operation.h"
+#include "device/dispatch/operation.h"
 #include "device/session.h"
 
 namespace dryfit {

@@ -2,7 +2,7 @@
 
 #include "device/rules/sparse.h"
 
-#include "device/execute.h"
+#include "device/dispatch/execute.h"
 #include "device/session.h"
 
 namespace dryfit::device {

@@ -3,11 +3,11 @@
 #include <ATen/ScalarOps.h>
 #include <ATen/native/SparseTensorUtils.h>
 
+#include "device/dispatch/shapes.h"
 #include "device/rules/sparse.h"
 #include "device/session.h"
-#include "device/shapes.h"
-#include "device/values.h"
-#include "dryfit/internal/sparse.h"
+#include "device/sparse_parts.h"
+#include "device/values/values.h"
 
 // torch exports these, but ships no header for them. Its shared sparse code reaches the hardware through the stubs.
 namespace at::native {

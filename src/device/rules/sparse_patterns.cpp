@@ -4,11 +4,11 @@
 #include <ATen/SparseCsrTensorUtils.h>
 #include <fmt/format.h>
 
+#include "device/dispatch/shapes.h"
 #include "device/rules/sparse.h"
 #include "device/session.h"
-#include "device/shapes.h"
-#include "device/values.h"
-#include "dryfit/internal/sparse.h"
+#include "device/sparse_parts.h"
+#include "device/values/values.h"
 
 namespace dryfit::device {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "device/rules/sparse.h"
 #include "device/session.h"
-#include "dryfit/internal/sparse.h"
+#include "device/sparse_parts.h"
 
 namespace dryfit::device {
 namespace {

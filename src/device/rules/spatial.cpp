@@ -1,9 +1,9 @@
 // Pooling, upsampling, padding and other work on images.
 
-#include "device/operation.h"
+#include "device/dispatch/operation.h"
+#include "device/dispatch/shapes.h"
+#include "device/memory/storage.h"
 #include "device/rules/rules.h"
-#include "device/shapes.h"
-#include "device/storage.h"
 
 namespace dryfit::device {
 namespace {

@@ -4,15 +4,15 @@
 #include <ATen/ops/copy_native.h>
 #include <fmt/format.h>
 
-#include "device/execute.h"
-#include "device/host_tensors.h"
-#include "device/pinned_memory.h"
-#include "device/recipe.h"
+#include "device/dispatch/execute.h"
+#include "device/dispatch/shapes.h"
+#include "device/hooks/pinned_memory.h"
 #include "device/rules/rules.h"
 #include "device/session.h"
-#include "device/shapes.h"
-#include "device/values.h"
-#include "device/watch.h"
+#include "device/trace/watch.h"
+#include "device/values/host_tensors.h"
+#include "device/values/recipe.h"
+#include "device/values/values.h"
 
 namespace dryfit::device {
 namespace {

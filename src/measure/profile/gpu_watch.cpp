@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "dryfit/internal/real_machine.h"
 #include "measure/memory_counter.h"
+#include "measure/real_machine.h"
 
 namespace dryfit::profiling {
 

@@ -2,7 +2,7 @@
 
 #include <c10/util/accumulate.h>
 
-#include "dryfit/internal/flops.h"
+#include "core/timing/flops.h"
 
 namespace dryfit::profiling {
 namespace {

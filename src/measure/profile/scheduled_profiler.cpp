@@ -10,9 +10,9 @@
 #include "base/text.h"
 #include "compat/behaviour.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/real_machine.h"
-#include "dryfit/internal/timing.h"
 #include "measure/profile/traces.h"
+#include "measure/real_machine.h"
+#include "measure/timing.h"
 
 namespace dryfit::profiling {
 namespace {

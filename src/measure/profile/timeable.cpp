@@ -8,9 +8,9 @@
 #include <cmath>
 
 #include "dryfit/error.h"
-#include "dryfit/internal/torch_errors.h"
 #include "dryfit/virtual_gpu.h"
 #include "measure/profile/scheduled_profiler.h"
+#include "workload/torch_errors.h"
 
 namespace dryfit {
 namespace {

@@ -4,14 +4,14 @@
 #include <map>
 
 #include "base/text.h"
+#include "core/options/option_table.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/option_table.h"
-#include "dryfit/internal/random_state.h"
-#include "dryfit/internal/real_machine.h"
-#include "dryfit/internal/training_step.h"
 #include "dryfit/registry.h"
 #include "dryfit/timeable.h"
 #include "measure/failure.h"
+#include "measure/real_machine.h"
+#include "workload/random_state.h"
+#include "workload/training_step.h"
 
 namespace dryfit {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "dryfit/internal/recorded_cycle.h"
+#include "measure/profile/recorded_cycle.h"
 
 namespace dryfit::profiling {
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "core/analysis/real_comparison.h"
 #include "dryfit/check.h"
-#include "dryfit/internal/real_comparison.h"
 #include "dryfit/units.h"
 #include "report/documents/wording.h"
 

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 #include <algorithm>
 #include "base/text.h"
-#include "dryfit/internal/analysis.h"
+#include "core/analysis/analysis.h"
 #include "dryfit/units.h"
 #include "report/documents/check.h"
 #include "report/documents/members.h"

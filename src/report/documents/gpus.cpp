@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
+#include "core/gpu/gpu_json.h"
 #include "dryfit/gpu.h"
-#include "dryfit/internal/gpu_json.h"
 #include "report/document.h"
 
 namespace dryfit {

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <span>
 
-#include "dryfit/internal/joined_clock.h"
-#include "dryfit/internal/members.h"
+#include "core/analysis/members.h"
+#include "core/timing/joined_clock.h"
 #include "report/traces/playback.h"
 
 namespace dryfit {

@@ -4,8 +4,8 @@
 #include <map>
 #include <numeric>
 
-#include "dryfit/internal/analysis.h"
-#include "dryfit/internal/memory_timeline.h"
+#include "core/analysis/analysis.h"
+#include "core/analysis/memory_timeline.h"
 #include "report/traces/playback.h"
 
 namespace dryfit {

@@ -1,4 +1,4 @@
-#include "dryfit/internal/rank_summary.h"
+#include "report/rank_summary.h"
 
 #include "report/document.h"
 

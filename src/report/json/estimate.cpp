@@ -1,6 +1,6 @@
 // The JSON of an estimate, and of the results that hold estimates.
 
-#include "dryfit/internal/real_comparison.h"
+#include "core/analysis/real_comparison.h"
 #include "dryfit/report.h"
 #include "report/json/fields.h"
 

@@ -5,8 +5,8 @@
 #include <array>
 
 #include "base/text.h"
+#include "core/recording/recording_file.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/recording_file.h"
 #include "dryfit/operator_report.h"
 #include "dryfit/profile.h"
 #include "dryfit/study.h"

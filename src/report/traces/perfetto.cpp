@@ -7,9 +7,9 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "dryfit/internal/analysis.h"
-#include "dryfit/internal/members.h"
-#include "dryfit/internal/memory_timeline.h"
+#include "core/analysis/analysis.h"
+#include "core/analysis/members.h"
+#include "core/analysis/memory_timeline.h"
 #include "report/documents/wording.h"
 #include "report/traces/playback.h"
 #include "report/traces/traces.h"

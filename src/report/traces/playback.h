@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "dryfit/internal/joined_clock.h"
+#include "core/timing/joined_clock.h"
 #include "dryfit/summary.h"
 
 namespace dryfit {

@@ -6,9 +6,9 @@
 #include <array>
 #include <unordered_map>
 
+#include "core/analysis/analysis.h"
 #include "dryfit/caching_allocator.h"
 #include "dryfit/error.h"
-#include "dryfit/internal/analysis.h"
 #include "report/traces/pickle_writer.h"
 #include "report/traces/traces.h"
 

@@ -1,0 +1,102 @@
+"""What only Python can tell about a script's memory and its steps."""
+
+import collections
+import gc
+import sys
+from typing import Any
+
+import torch
+
+from dryfit import _C
+from dryfit._hooks.process import Process
+from dryfit._tensors import tensors_in
+from dryfit._torch import Front
+
+_SMALLEST_STORAGE_BYTES = 1 << 20
+_LARGEST_SHARE_SHOWN = 0.25
+_NOTABLE_BYTES = 32 << 20
+_STEP_TO_INSPECT = 3
+
+
+def _find_small_views() -> None:
+    """Tells the virtual GPU of the storages that only small views keep alive."""
+    probe = torch.empty(2, device="cpu")[:1]
+    tensors = [each for each in gc.get_objects() if type(each) is torch.Tensor and _C.is_virtual(each)]
+    tensors.append(probe._base)  # type: ignore[arg-type]
+    # A view holds its base. The probe's base shows how many references that comes to, when the script has none.
+    references = [sys.getrefcount(each) for each in tensors]
+    bases = {id(each._base) for each in tensors}
+    shown, views = collections.Counter[int](), {}
+    for tensor, count in zip(tensors[:-1], references, strict=False):
+        if id(tensor) not in bases or count > references[-1]:
+            storage = tensor.untyped_storage()._cdata
+            shown[storage] += tensor.nbytes
+            views[storage] = tensor
+    for storage, view in views.items():
+        whole = view.untyped_storage().nbytes()
+        if whole >= _SMALLEST_STORAGE_BYTES and 0 < shown[storage] <= _LARGEST_SHARE_SHOWN * whole:
+            _C.note_small_views(view, shown[storage])
+
+
+class _StepSizes:
+    """Counts a step's samples and tokens, from the first tensor that a model is given before each backward pass."""
+
+    def __init__(self, front: Front) -> None:
+        self._gpu, self._steps = front.gpu, front.steps
+        self._counted_at = -1
+        self._first_model = 0
+        self._samples = self._tokens = 0
+        front.modules.on_model_call.append(self._note_call)
+
+    def after_step(self, extends_last: bool) -> None:
+        if not extends_last:
+            _C.set_step_size(self._samples, self._tokens)
+        if self._steps.done == 1 and self._samples and self._gpu.job.world_size > 1:
+            whose = "one pipeline" if _C.has_exchanged_messages() else "this rank"
+            self._gpu.assume(f"Samples and tokens a second are those of {whose} alone.")
+        self._samples = self._tokens = self._first_model = 0
+
+    def _note_call(self, model: torch.nn.Module, inputs: Any) -> None:
+        if not torch.is_grad_enabled():
+            return
+        self._first_model = self._first_model or id(model)
+        # A pipeline gives each micro-batch to the rank's first stage once, whenever its backward pass comes.
+        if _C.has_exchanged_messages():
+            if id(model) != self._first_model or torch._C._current_graph_task_id() >= 0:
+                return
+        elif self._counted_at == self._steps.backward_passes:
+            return
+        tensors = [each for each in tensors_in(inputs) if each.dim() > 1 and not each.is_nested]
+        if tensors:
+            self._counted_at = self._steps.backward_passes
+            self._samples += len(tensors[0])
+            if tensors[0].dim() == 2 and tensors[0].dtype in (torch.int64, torch.int32):
+                self._tokens += tensors[0].numel()
+
+
+class Watch:
+    """All that follows a script's steps."""
+
+    def __init__(self, process: Process, front: Front) -> None:
+        self._process, self._front, self._sizes = process, front, _StepSizes(front)
+
+    def after_step(self, extends_last: bool) -> None:
+        self._sizes.after_step(extends_last)
+        if self._process.lookout is not None:
+            self._process.lookout.after_step(extends_last)
+        # A function's variables are gone by the end of the script.
+        if (
+            self._front.steps.done == _STEP_TO_INSPECT
+            and _C.unclaimed_bytes() > _STEP_TO_INSPECT * _SMALLEST_STORAGE_BYTES
+        ):
+            _find_small_views()
+
+    def finish(self, end: str) -> None:
+        if self._process.lookout is not None:
+            self._process.lookout.finish(end)
+        if _C.unclaimed_bytes() < _NOTABLE_BYTES:
+            return
+        _find_small_views()
+        # Collecting shows what was garbage already. But once an error's frames are gone, so is all that they held.
+        if not self._front.gpu.ran_out_of_memory() or hasattr(sys, "last_value"):
+            gc.collect()

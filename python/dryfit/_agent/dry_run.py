@@ -1,0 +1,90 @@
+"""`dryfit run`, inside one Python process: it opens the virtual GPU once torch is imported."""
+
+import ctypes
+import json
+import os
+from typing import Any
+
+from dryfit._agent.supervised import SupervisedProcess
+from dryfit._hooks import launchers
+
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+SETTINGS_VARIABLE = "DRYFIT_TRIAL_SETTINGS"
+running: list[SupervisedProcess] = []
+"""This process, for `trials` and `rank_starter`."""
+
+
+def start(process: SupervisedProcess) -> None:
+    running.append(process)
+    process.settings.update(json.loads(os.environ.get(SETTINGS_VARIABLE, "{}")))
+    process.is_virtual = True
+    if launchers.launched_by_dryfit(process):
+        os.environ.update(launchers.environment_of(launchers.job_of(process)))
+    # This hides a real GPU from other CUDA libraries and child processes. No script sees it in os.environ.
+    if os.environ.get(_VISIBLE_GPUS) == "":
+        del os.environ[_VISIBLE_GPUS]
+    os.putenv(_VISIBLE_GPUS, "")
+    process.imports.after("torch", lambda torch: _open_gpu(process, torch))
+
+
+def look_ahead(process: SupervisedProcess) -> None:
+    from dryfit import _torch
+    from dryfit._agent.ahead.lookout import Lookout
+
+    if process.settings["look_ahead_seconds"] and (front := _torch.current()):
+        process.lookout = Lookout(process, front)
+
+
+def _open_gpu(process: SupervisedProcess, torch: Any) -> None:
+    from dryfit import _C, _torch
+    from dryfit._agent import causes, ranks, training
+
+    settings, job = process.settings, _C.Job()
+    for name, value in launchers.job_of(process).items():
+        setattr(job, name, value)
+    card = os.path.join(process.folder, f"gpu-{os.getpid()}.json")
+    with open(card, "w") as file:
+        json.dump(settings["gpu"], file)
+    gpu = _C.VirtualGpu(card, settings["memory"], settings["allocator"], settings["overcommit"], job)
+    opened_in = os.getpid()
+    front = _torch.current()
+    assert front is not None
+    front.compiler.enabled = settings["compile"]
+    training.install(process, front)
+    watch = causes.Watch(process, front)
+    if job.world_size > 1:
+        process.ranks = ranks.OtherRanks(process, front)
+    look_ahead(process)
+
+    def initialise_cuda(original: Any) -> None:
+        process.begin_work()
+        original()
+
+    def leave_results(end: str) -> None:
+        # A forked process, such as a data loader's worker, has a copy of its parent's GPU.
+        if process.result_path or (os.getpid() == opened_in and gpu.peak_reserved_bytes):
+            process.begin_work()
+            front.steps.finish()
+            front.modules.label_state()
+            watch.finish(end)
+            gpu.recording.save(process.result_path + ".recording")
+            failures = sum(torch._C._accelerator_getDeviceStats(card)["num_ooms"] for card in range(job.devices))
+            others = process.ranks if process.ranks and process.ranks.is_linked else None
+            in_job = {"job": others.folder if others else "", "was_left_alone": bool(others and others.was_left_alone)}
+            process.leave(".end", {"end": end, "failures": failures, **in_job})
+
+    def end_step(extends_last: bool) -> None:
+        process.begin_work()
+        gpu.end_step(extends_last)
+        watch.after_step(extends_last)
+        if process.ranks:
+            process.ranks.look_for_more()
+
+    process.patches.wrap(torch.cuda, "_lazy_init", initialise_cuda)
+    front.steps.on_step_end = end_step
+    process.at_end(leave_results)
+    if process.ranks:
+        process.at_end(process.ranks.wait)
+    _C.at_exit_by_compiled_code(process.end_by_compiled_code)
+    # Python's shutdown would free tensors on a GPU that is half taken apart.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(gpu))

@@ -1,0 +1,188 @@
+"""Makes a process end, and leave its results, whatever the script does. src/launch/execute.cpp is the other side."""
+
+import atexit
+import contextlib
+import importlib
+import json
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, NoReturn
+
+from dryfit import _errors
+from dryfit._agent import file_calls
+from dryfit._hooks.process import Process, Stop
+
+_SECONDS_TO_UNWIND = 10
+_SECONDS_TO_EXIT = 2
+_exit_now = os._exit
+
+
+class SupervisedProcess(Process):
+    def __init__(self, folder: str, settings: dict[str, Any], is_sandboxed: bool) -> None:
+        super().__init__(folder, settings, is_sandboxed)
+        self._at_end: list[Callable[[str], None]] = []
+        self._trusts_files = is_sandboxed
+        self.skips_shutdown = False
+        """Exits as soon as its results are left, because taking torch apart is slow."""
+        self.program = [sys.executable, *sys.orig_argv[1:]]
+        self.first_directory: str | None = None
+        with contextlib.suppress(OSError):
+            self.first_directory = os.getcwd()
+        self._begin()
+        os.register_at_fork(after_in_child=self._begin)
+        atexit.register(self._exit_normally)  # It is the first to register, so it runs last.
+        self.patches.wrap(os, "_exit", self._exit_at_once)
+        self.patches.wrap(sys, "exit", self._note_status)
+        sys.excepthook = self._fail
+
+    def _begin(self) -> None:
+        self.result_path = ""
+        """Where this process's results go, without a suffix. Empty until `begin_work`."""
+        self.is_stopping, self._stop_status = False, 0
+        self._status = 0
+        self._has_ended = False
+        self._ending = threading.RLock()
+
+    def begin_work(self) -> None:
+        """From now on the command is not over before this process is, and it has failed if this one is killed."""
+        if not self.result_path:
+            self.result_path = os.path.join(self.folder, f"{os.getpid()}-{time.time_ns()}")
+            self.leave(".working", {"name": _printable(os.path.basename(sys.argv[0]))})
+
+    def leave(self, suffix: str, fields: dict[str, Any]) -> None:
+        with open(self.result_path + ".partial", "w") as file:
+            json.dump(fields, file)
+        os.rename(file.name, self.result_path + suffix)
+
+    def at_end(self, callback: Callable[[str], None]) -> None:
+        """Calls back once, with "finished", "stopped", "failed" or "interrupted". A forked child does so too."""
+        self._at_end.append(callback)
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGRTMAX):
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    signal.signal(number, self._die)
+
+    def note(self, text: str, *, warns: bool) -> None:
+        with open(os.path.join(self.folder, "notes"), "a") as file:
+            file.write(json.dumps({"text": _printable(text), "warns": warns}) + "\n")
+
+    def made_up(self) -> None:
+        if self._trusts_files:
+            request = os.path.join(self.folder, "made-up")
+            open(request, "a").close()
+            while not os.path.exists(request + "-noted"):
+                time.sleep(0.002)
+            self._trusts_files = False
+
+    def stop(self, *, fails: bool = False) -> NoReturn:
+        self.made_up()
+        if self.is_stopping:  # The script has swallowed the first one.
+            self._give_up()
+        self.is_stopping, self._stop_status = True, int(fails)
+        self._start_watchdog()
+        raise Stop(self._stop_status)
+
+    def end_by_compiled_code(self, status: int) -> NoReturn:
+        """CUDA extensions call exit() when they find no GPU."""
+        if self._has_ended:
+            _exit_now(status)
+        places = (frame for frame in reversed(traceback.extract_stack()) if not _errors.is_ours(frame.filename))
+        place = next((f" at {_errors.short_path(frame.filename)}:{frame.lineno}" for frame in places), "")
+        self.warn(
+            f"Compiled code ended the process{place}, with status {status}. If it needs a GPU, leave that call out."
+        )
+        self.is_stopping, self._status = False, status or 1
+        self._give_up()
+
+    def _start_watchdog(self) -> None:
+        """The script's other threads may wait for ever for the one that has stopped."""
+
+        def watch() -> None:
+            threading.main_thread().join(_SECONDS_TO_UNWIND)
+            time.sleep(_SECONDS_TO_EXIT)
+            self._give_up()
+
+        threading.Thread(target=watch, daemon=True).start()
+
+    def _outcome(self) -> tuple[str, int]:
+        error = getattr(sys, "last_value", None)
+        if isinstance(error, KeyboardInterrupt):
+            return "interrupted", 128 + signal.SIGINT
+        # The stop may come out as another error, through C++ or a handler that wraps it.
+        if self.is_stopping and type(error).__name__ != "OutOfMemoryError":
+            return ("failed", 1) if self._stop_status else ("stopped", 0)
+        status = 1 if error is not None else self._status
+        return "failed" if status else "finished", status
+
+    def _end(self, how: str) -> None:
+        with self._ending:
+            if self._has_ended:
+                return
+            self._has_ended = True
+            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+            for callback in self._at_end:
+                callback(how)
+
+    def _give_up(self) -> NoReturn:
+        how, status = self._outcome()
+        try:
+            self._end(how)
+            for stream in (sys.stdout, sys.stderr):
+                stream.flush()
+        finally:
+            _exit_now(status)
+
+    def _exit_normally(self) -> None:
+        how = self._outcome()[0]
+        if self.skips_shutdown or (how == "stopped" and (self._status or hasattr(sys, "last_value"))):
+            self._give_up()
+        self._end(how)
+
+    def _exit_at_once(self, exit_now: Callable[[int], NoReturn], status: int) -> NoReturn:
+        self._status = status
+        try:
+            self._end(self._outcome()[0])
+        finally:
+            exit_now(status)
+
+    def _note_status(self, exit_: Callable[[Any], NoReturn], status: Any = None) -> NoReturn:
+        if threading.current_thread() is threading.main_thread():
+            self._status = status if isinstance(status, int) else int(status is not None)
+        exit_(status)
+
+    def _die(self, number: int, _frame: object) -> None:
+        if self._has_ended and self._at_end:
+            return  # It is leaving its results already.
+        # A pool ends its workers with SIGTERM. If the whole command is interrupted, the supervisor knows that itself.
+        self._end("finished" if "multiprocessing.pool" in sys.modules and number == signal.SIGTERM else "interrupted")
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    def _fail(self, _kind: type[BaseException], error: BaseException, _trace: TracebackType | None) -> None:
+        if self.is_stopping and type(error).__name__ != "OutOfMemoryError":
+            return
+        shown = traceback.TracebackException.from_exception(error)
+        shown.stack[:] = [frame for frame in shown.stack if not _errors.is_ours(frame.filename)]
+        print("".join(shown.format()), end="", file=sys.stderr)
+        if self.lookout is not None and self.lookout.excuses(error):
+            self.is_stopping = True
+        if self.result_path and not sys.flags.inspect:
+            self._start_watchdog()
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def start(folder: str, command: dict[str, Any]) -> None:
+    process = SupervisedProcess(folder, command["settings"], command["is_sandboxed"])
+    if process.is_sandboxed:
+        file_calls.install(process.patches)
+    importlib.import_module(command["module"]).start(process)
+    process.adapt_libraries()

@@ -1,0 +1,55 @@
+"""What a training script needs beyond an open virtual GPU: a stop, weights without contents, and guarded saving."""
+
+import sys
+
+import torch
+
+from dryfit._agent import files, loops
+from dryfit._hooks.process import Process
+from dryfit._torch import Front, checkpoints, weights
+
+_MOST_STEPS_WAITED = 32
+
+
+def install(process: Process, front: Front) -> None:
+    front.moves.restores = False
+    front.steps.finds_manual_updates = True
+    weights.install(process, front.savers)
+    if process.is_sandboxed:
+        checkpoints.install(process, front.savers)
+    else:
+        files.CheckpointFiles(process.patches, front.savers)
+    spins = loops.SpinWatch(process, front.steps)
+
+    def note_made_up_value() -> None:
+        process.made_up()
+        spins.count_value()
+
+    def stop_at_the_limit(optimizer: torch.optim.Optimizer | None) -> None:
+        step, limit = front.steps.would_begin(optimizer), process.settings["steps"]
+        if process.is_stopping:
+            process.stop()
+        if limit is None or step <= limit:
+            return
+        if process.settings["waits_for_every_optimizer"] and step <= _MOST_STEPS_WAITED and front.steps.behind(turns=2):
+            return
+        # A search goes past the card's memory, and needs no more once it has.
+        has_failed = process.settings.get("overcommit") and front.gpu.ran_out_of_memory()
+        if process.lookout is not None and not has_failed and not process.lookout.should_stop():
+            return
+        if idle := front.steps.behind(turns=1):
+            process.warn(
+                f"An optimizer ({type(idle[0]).__name__}) has not stepped yet, so its state and perhaps its model's "
+                "backward pass are left out. Raise --steps."
+            )
+        process.stop()
+
+    def note_predicted_time() -> None:
+        if front.steps.done:  # Before that, scripts time the preparation of their data, which is worth keeping.
+            process.made_up()
+
+    front.clock.on_prediction = note_predicted_time
+    if "-m" in sys.orig_argv[:-1]:
+        front.clock.own_package = sys.orig_argv[sys.orig_argv.index("-m") + 1].partition(".")[0]
+    front.on_made_up_value = note_made_up_value
+    front.steps.before_update = stop_at_the_limit

@@ -1,0 +1,66 @@
+"""One Python process of a user's command, as dryfit's own code and its integrations see it. It needs no torch."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from dryfit import _libraries
+from dryfit._hooks.imports import ImportHooks
+from dryfit._hooks.patches import Patches
+
+if TYPE_CHECKING:
+    from dryfit._agent.ahead.lookout import Lookout
+    from dryfit._agent.ranks import OtherRanks
+
+
+class Stop(SystemExit):
+    """Ends the script. It is no Exception, so that the script's own handlers let it pass."""
+
+
+class Process:
+    def __init__(self, folder: str, settings: dict[str, Any], is_sandboxed: bool) -> None:
+        self.folder = folder
+        """For files of ours. It is deleted after the run."""
+        self.settings = settings
+        self.is_sandboxed = is_sandboxed
+        self.is_virtual = False
+        """Whether this is a dry run, in which a few ranks stand for a job and no weights are needed."""
+        self.is_stopping = False
+        self.lookout: Lookout | None = None
+        """Set once the virtual GPU is open, if this run looks ahead."""
+        self.ranks: OtherRanks | None = None
+        """Set once the virtual GPU is open, in a job of several ranks."""
+        self.patches = Patches()
+        self.imports = ImportHooks(self.patches)
+        self.checkpoints: dict[str, Callable[[str], Any] | None] = {}
+        """For each name in the checkpoints read so far: what gives the file's real tensor, if the file has it."""
+
+    @property
+    def fetches_no_weights(self) -> bool:
+        """Only a sandbox keeps the files that stand in for them out of the user's cache."""
+        return self.is_virtual and self.is_sandboxed
+
+    def adapt_libraries(self) -> None:
+        for library in _libraries.libraries():
+            os.environ.update({name: value.format(folder=self.folder) for name, value in library.environment.items()})
+            library.install_in_command(self)
+
+    def assume(self, text: str) -> None:
+        """Adds a line to the report."""
+        self.note(text, warns=False)
+
+    def warn(self, text: str) -> None:
+        """Adds a line that could overturn the verdict."""
+        self.note(text, warns=True)
+
+    def note(self, text: str, *, warns: bool) -> None:
+        raise NotImplementedError
+
+    def keep_in(self, kind: str, target: str) -> None:
+        """Lists a "request", "connection" or "signal" that was not let out."""
+
+    def made_up(self) -> None:
+        """Something untrue is about to reach the script. No file that is finished from now on will be delivered."""
+
+    def stop(self, *, fails: bool = False) -> NoReturn:
+        raise Stop(int(fails))

@@ -1,0 +1,164 @@
+"""Tells the virtual GPU which module is running. It holds no tensor, so it changes no lifetime."""
+
+import collections
+import functools
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from dryfit import _C
+from dryfit._hooks.patches import Patches
+from dryfit._tensors import tensors_in
+
+_COMPILED = "_orig_mod"
+
+
+class _Entry(NamedTuple):
+    module: int
+    counts_output: bool
+    is_root: bool
+    is_helper: bool  # Outside any model's tree. What it does inside a layer is that layer's.
+    forgetter: "weakref.ref[nn.Module]"  # Its callback drops the entry when the module goes.
+
+
+def _join(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix and name else prefix or name
+
+
+def plain_name(name: str) -> str:
+    """torch.compile's wrapper and the module inside it count as one."""
+    return ".".join(part for part in name.split(".") if part != _COMPILED) if _COMPILED in name else name
+
+
+class ModuleTracker:
+    def __init__(self, patches: Patches, gpu: _C.VirtualGpu) -> None:
+        self.enabled = True
+        self.on_model_call: list[Callable[[nn.Module, Any], None]] = []
+        """Each gets a model that is called from outside any module, and its arguments."""
+        self._gpu = gpu
+        self._entries: dict[int, _Entry] = {}
+        self._indices: dict[tuple[str, str], int] = {}
+        self._keys: dict[int, tuple[str, str]] = {}
+        self._roots: list[tuple[str, weakref.ref[nn.Module]]] = []
+        self._named = collections.Counter[str]()
+        self._has_main_model = False
+        call = nn.Module._call_impl
+        entries = self._entries
+
+        # Hooks would serve too, but they cost more, and some layers take another path when they have any.
+        @functools.wraps(call)
+        def tracked_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_dynamo_compiling() or not self.enabled:
+                return call(module, *args, **kwargs)
+            entry = entries.get(id(module)) or self._meet(module)
+            if entry.is_helper and _C.current_module() >= 0:
+                return call(module, *args, **kwargs)
+            if entry.is_root and _C.current_module() < 0:
+                self._label_call(module, args, kwargs)
+            elements = None
+            _C.enter_module(entry.module)
+            try:
+                output = call(module, *args, **kwargs)
+                if entry.counts_output:
+                    is_tensor = isinstance(output, torch.Tensor)
+                    elements = output.numel() if is_tensor else sum(tensor.numel() for tensor in tensors_in(output))
+                return output
+            finally:
+                _C.leave_module(elements)
+
+        patches.set(nn.Module, "_call_impl", tracked_call)
+        patches.wrap(nn.Module, "_replicate_for_data_parallel", self._replicate)
+        patches.callback(entries.clear)
+        patches.callback(self.label_state)
+
+    def declare_model(self, model: nn.Module) -> None:
+        """Names the model of an estimate, whose tensors the C++ step labels."""
+        self._has_main_model = True
+        self._declare(model, "", is_model=True, is_root=False)
+
+    def label_state(self) -> dict[int, str]:
+        """Labels the models' parameters, gradients and buffers. Returns the parameters' names by their ids."""
+        names: dict[int, str] = {}
+        for prefix, reference in reversed(self._roots):
+            if (root := reference()) is None:
+                continue
+            for name, parameter in root.named_parameters(prefix):
+                if parameter.is_cuda and id(parameter) not in names and not nn.parameter.is_lazy(parameter):
+                    names[id(parameter)] = plain_name(name)
+                    self._gpu.add_parameter(parameter, plain_name(name))
+            for name, buffer in root.named_buffers(prefix):
+                self._gpu.label(buffer, _C.Category.buffers, plain_name(name))
+        return names
+
+    def meet(self, module: nn.Module) -> None:
+        """For a module that runs only inside compiled code."""
+        if id(module) not in self._entries:
+            self._meet(module)
+
+    def innermost(self, ids: list[int], outside: int) -> int:
+        """The module that work belongs to, when those with these ids have been called in turn from `outside`."""
+        for entry in filter(None, map(self._entries.get, ids)):
+            if not entry.is_helper or outside < 0:
+                outside = entry.module
+        return outside
+
+    def counterpart(self, module: int, old_block: int, new_block: int) -> int:
+        """The module that is to `new_block` what this one is to `old_block`."""
+        if old_block == new_block or min(module, old_block, new_block) < 0:
+            return module if module >= 0 else new_block
+        (name, kind), old, new = self._keys[module], self._keys[old_block][0], self._keys[new_block][0]
+        return self._indices.get((new + name.removeprefix(old), kind), new_block)
+
+    def weights(self) -> list[nn.Parameter]:
+        roots = (reference() for _, reference in self._roots)
+        return [weight for root in roots if root is not None for weight in root.parameters()]
+
+    def index_of(self, module: nn.Module) -> int:
+        return self._entries[id(module)].module if id(module) in self._entries else -1
+
+    def _replicate(self, replicate: Callable[[nn.Module], nn.Module], module: nn.Module) -> nn.Module:
+        """A replica counts as the module that it was made from."""
+        entry, replica = self._entries.get(id(module)) or self._meet(module), replicate(module)
+        forget = weakref.ref(replica, functools.partial(self._entries.pop, id(replica)))
+        self._entries[id(replica)] = entry._replace(is_root=False, forgetter=forget)
+        return replica
+
+    def _label_call(self, model: nn.Module, args: Any, kwargs: Any) -> None:
+        self.label_state()
+        for callback in self.on_model_call:
+            callback(model, (args, kwargs))
+        for tensor in tensors_in((args, kwargs)):
+            if tensor.grad_fn is None:
+                self._gpu.label(tensor, _C.Category.inputs)
+
+    def _meet(self, module: nn.Module) -> _Entry:
+        """A module seen for the first time: a model, or a passing helper such as a loss or a transform."""
+        prefix = type(module).__name__
+        is_model = any(tensor.is_cuda for tensor in itertools.chain(module.parameters(), module.buffers()))
+        if is_model:
+            self._named[prefix] += 1
+            prefix += f"#{self._named[prefix]}" if self._named[prefix] > 1 else ""
+            prefix = prefix if self._has_main_model else ""
+            self._has_main_model = True
+            self._roots.append((prefix, weakref.ref(module)))
+        return self._declare(module, prefix, is_model=is_model, is_root=is_model)
+
+    def _declare(self, root: nn.Module, prefix: str, *, is_model: bool, is_root: bool) -> _Entry:
+        indices: dict[str, int] = {}
+        for name, module in root.named_modules():
+            key = (plain_name(_join(prefix, name)), type(module._modules.get(_COMPILED, module)).__name__)
+            if key not in self._indices:
+                parent = indices[name.rpartition(".")[0]] if name else -1
+                self._indices[key] = _C.declare_module(*key, parent)
+                self._keys[self._indices[key]] = key
+            indices[name] = self._indices[key]
+            is_leaf = not any(child is not None for child in module._modules.values())
+            forget = weakref.ref(module, functools.partial(self._entries.pop, id(module)))
+            self._entries[id(module)] = _Entry(
+                indices[name], is_leaf and is_model, is_root and not name, not is_model, forget
+            )
+        return self._entries[id(root)]

@@ -1,0 +1,220 @@
+"""Finds the steps of a training loop, and what its gradients and optimizer state are."""
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.optim import optimizer as optimizers
+
+from dryfit import _C
+from dryfit._hooks.patches import Patches
+from dryfit._tensors import tensors_in
+from dryfit._torch.manual_updates import ManualUpdates
+from dryfit._torch.modules import ModuleTracker
+
+
+def _trained_by(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    return [each for group in optimizer.param_groups for each in group["params"] if each.requires_grad]
+
+
+def _in_backward() -> bool:
+    return torch._C._current_graph_task_id() >= 0
+
+
+class StepFinder:
+    """A step ends with an update of the weights. This works on any device."""
+
+    def __init__(self, patches: Patches) -> None:
+        self.before_update: Callable[[torch.optim.Optimizer | None], None] = lambda _: None
+        """Called where a script may be stopped: before an optimizer's update, or after one that was written by hand."""
+        self.on_step_end: Callable[[bool], None] = lambda _: None
+        """Its argument is true for a second optimizer's update, which extends the step that has just ended."""
+        self.captured_work: list[Callable[[], None]] | None = None
+        """While a CUDA graph is captured, its backward passes and updates are put here, to count at each replay."""
+        self.finds_manual_updates = False
+        self.done = 0
+        self.backward_passes = 0
+        self._had_backward = False
+        self._is_within_update = False
+        self._updated_in_backward = False
+        self._optimizers_of_last_step: list[weakref.ref[torch.optim.Optimizer]] = []
+        self._turns = weakref.WeakKeyDictionary[torch.optim.Optimizer, int]()
+        self._manual = ManualUpdates(self._end_manual_step)
+        patches.callback(self._manual.forget)
+        patches.enter_context(optimizers.register_optimizer_step_pre_hook(self._begin_update))
+        patches.enter_context(optimizers.register_optimizer_step_post_hook(self._end_update))
+        patches.wrap(torch.optim.Optimizer, "__init__", self._initialise)
+        patches.wrap(torch.autograd, "_engine_run_backward", self._run_backward)
+
+    def would_begin(self, optimizer: torch.optim.Optimizer | None) -> int:
+        """The number of the step that this update belongs to. A second optimizer's, as in a GAN, is the same."""
+        if not self.done or _in_backward():
+            return self.done + 1
+        others = [reference() for reference in self._optimizers_of_last_step]
+        takes_its_turn = optimizer is not None and others and None not in others and optimizer not in others
+        return self.done + (0 if takes_its_turn or not self._had_backward else 1)
+
+    def behind(self, turns: int) -> list[torch.optim.Optimizer]:
+        """The optimizers that have updated fewer times than this, and whose parameters no other has."""
+        served = {id(each) for other, taken in self._turns.items() if taken >= turns for each in _trained_by(other)}
+        return [
+            optimizer
+            for optimizer, taken in self._turns.items()
+            if taken < turns and any(id(each) not in served and self._counts(each) for each in _trained_by(optimizer))
+        ]
+
+    def finish(self) -> None:
+        """Ends the last step, if nothing has followed its update by hand."""
+        if self._manual.has_happened():
+            self._manual.forget()
+            self._end_step(None)
+
+    @contextlib.contextmanager
+    def one_update(self, optimizer: torch.optim.Optimizer) -> Iterator[None]:
+        """The block is this optimizer's update, however often it calls `step`. Its caller labels the state."""
+        self.before_update(optimizer)
+        self._set_phase(_C.Phase.optimizer)
+        self._is_within_update = True
+        try:
+            yield
+        finally:
+            self._is_within_update = False
+        self._turns[optimizer] = self._turns.get(optimizer, 0) + 1
+        self._set_phase(_C.Phase.forward)
+        self._end_step(optimizer)
+
+    def _counts(self, parameter: torch.Tensor) -> bool:
+        return True
+
+    def _set_phase(self, phase: _C.Phase) -> None:
+        pass
+
+    def _label(self, optimizer: torch.optim.Optimizer | None) -> None:
+        pass
+
+    def _initialise(self, initialise: Any, optimizer: torch.optim.Optimizer, /, *args: Any, **kwargs: Any) -> None:
+        initialise(optimizer, *args, **kwargs)
+        self._turns[optimizer] = 0
+        self._manual.forget()
+
+    def _run_backward(self, run: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if _in_backward():
+            return run(outputs, *args, **kwargs)
+        self._manual.check()
+        gradients = run(outputs, *args, **kwargs)
+        self.backward_passes += 1
+        self._had_backward = True
+        if self.captured_work is not None:
+            self.captured_work.append(self._note_replayed_backward)
+        self._label(None)
+        if self._updated_in_backward:
+            self._end_step(None)
+        elif self.finds_manual_updates and not self._turns:
+            self._manual.watch(outputs)
+        return gradients
+
+    def _end_manual_step(self) -> None:
+        self._end_step(None)
+        self._had_backward = True  # The next update would begin a new step.
+        self.before_update(None)
+
+    def _end_step(self, optimizer: torch.optim.Optimizer | None) -> None:
+        number = self.would_begin(optimizer)
+        extends_last = number == self.done
+        if not extends_last:
+            self._optimizers_of_last_step.clear()
+        if optimizer is not None:
+            self._optimizers_of_last_step.append(weakref.ref(optimizer))
+        self.done = number
+        self._had_backward = self._updated_in_backward = False
+        self.on_step_end(extends_last)
+
+    def _begin_update(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
+        if self._is_within_update:
+            return None
+        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+        if not callable(closure):
+            self.before_update(optimizer)
+            self._set_phase(_C.Phase.optimizer)
+            return None
+
+        # Forward and backward then run inside the optimizer's step, and the update begins after them.
+        def tracked_closure() -> Any:
+            self._set_phase(_C.Phase.forward)
+            loss = closure()
+            self.before_update(optimizer)
+            self._set_phase(_C.Phase.optimizer)
+            return loss
+
+        return (args[0], *args[2:]), {**kwargs, "closure": tracked_closure}
+
+    def _end_update(self, optimizer: torch.optim.Optimizer, *_arguments: Any) -> None:
+        if self._is_within_update:
+            return
+        self._turns[optimizer] = self._turns.get(optimizer, 0) + 1
+        self._label(optimizer)
+        self._set_phase(_C.Phase.forward)
+        if _in_backward():
+            self._updated_in_backward = True
+        elif self.captured_work is None:
+            self._end_step(optimizer)
+        else:
+            self.captured_work.append(functools.partial(self._end_replayed_step, optimizer))
+
+    def _note_replayed_backward(self) -> None:
+        self._had_backward = True
+
+    def _end_replayed_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self._turns[optimizer] += 1
+        self._end_step(optimizer)
+        self._had_backward = True  # The next replay would begin a new step.
+        self.before_update(None)
+
+
+class StepTracker(StepFinder):
+    """Tells the virtual GPU of the steps."""
+
+    def __init__(self, patches: Patches, gpu: _C.VirtualGpu, modules: ModuleTracker) -> None:
+        super().__init__(patches)
+        self._gpu = gpu
+        self._modules = modules
+        self.on_step_end = gpu.end_step
+
+    def _counts(self, parameter: torch.Tensor) -> bool:
+        return parameter.is_cuda
+
+    def _set_phase(self, phase: _C.Phase) -> None:
+        self._gpu.set_phase(phase)
+
+    def _run_backward(self, run: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        # The switch is per thread, and this may not be the thread that opened the GPU.
+        with torch.autograd.set_multithreading_enabled(False):
+            return super()._run_backward(functools.partial(self._differentiate, run), outputs, *args, **kwargs)
+
+    def _differentiate(self, run: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        _C.set_backward_builds_graph(bool(args[2] if len(args) > 2 else kwargs.get("create_graph")))
+        try:
+            gradients = run(outputs, *args, **kwargs)
+        finally:
+            _C.set_backward_builds_graph(False)
+        # Those of torch.autograd.grad and torch.func belong to no parameter. Inside backward they are passing values.
+        for gradient in tensors_in(None if _in_backward() else gradients):
+            while torch._C._functorch.is_functorch_wrapped_tensor(gradient):
+                gradient = torch._C._functorch.get_unwrapped(gradient)
+            self._gpu.label(gradient, _C.Category.gradients)
+        return gradients
+
+    def _label(self, optimizer: torch.optim.Optimizer | None) -> None:
+        names = {} if _in_backward() else self._modules.label_state()
+        if optimizer is None:
+            return
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                name = names.get(id(parameter), "")
+                if not name and not _in_backward() and parameter.is_cuda:
+                    self._gpu.add_parameter(parameter, f"<parameter {id(parameter):x}>")
+                for state in tensors_in(optimizer.state.get(parameter)):
+                    self._gpu.label(state, _C.Category.optimizer, name)

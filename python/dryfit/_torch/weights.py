@@ -1,0 +1,102 @@
+"""Leaves large weights without contents when a script builds or loads them on the host."""
+
+import functools
+import os
+import zipfile
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils import _pytree as pytree
+
+from dryfit import _C
+from dryfit._hooks.patches import Patches
+from dryfit._hooks.process import Process
+from dryfit._tensors import tensors_in
+from dryfit._torch.savers import Savers
+
+_LARGE_FILE_BYTES = 64 << 20
+
+
+def is_large_file(path: Any) -> bool:
+    return isinstance(path, (str, os.PathLike)) and os.path.isfile(path) and os.path.getsize(path) >= _LARGE_FILE_BYTES
+
+
+def _empty_parameter(_module: nn.Module, _name: str, parameter: nn.Parameter | None) -> None:
+    if parameter is not None and not nn.parameter.is_lazy(parameter):
+        _C.leave_without_contents(parameter)
+
+
+def forget_all(model: Any) -> Any:
+    """For a model whose weights should have been loaded: not even its small ones are right."""
+    for tensor in model.state_dict().values():
+        _C.leave_without_contents(tensor, True)
+    return model
+
+
+def _guard_initialisers(patches: Patches) -> None:
+    """These two compute on ordinary temporaries, so they would not notice that the weight has no contents."""
+    for name in ("_no_grad_trunc_normal_", "orthogonal_"):
+        original = getattr(nn.init, name)
+
+        def initialise(tensor: torch.Tensor, *args: Any, _original: Any = original, **kwargs: Any) -> Any:
+            is_empty = tensor.is_cpu and not _C.has_contents(tensor.untyped_storage())
+            return tensor if is_empty else _original(tensor, *args, **kwargs)
+
+        patches.set(nn.init, name, initialise)
+
+
+def _count_as_read(tensor: torch.Tensor) -> None:
+    """We map a file that a real run reads into memory. Untouched pages of the same size and lifetime count for it."""
+    if tensor.is_cpu and torch._C._has_storage(tensor):
+        storage = tensor.untyped_storage()
+        if "_as_read" not in vars(storage):
+            vars(storage)["_as_read"] = torch.empty(storage.nbytes(), dtype=torch.uint8, device="cpu")
+
+
+def _guard_load(process: Process, savers: Savers) -> None:
+    load = torch.load
+
+    @functools.wraps(load)
+    def load_lightly(f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
+        outline = savers.skipped.get(os.path.abspath(f)) if isinstance(f, (str, os.PathLike)) else None
+        if outline is not None:
+            device = map_location if isinstance(map_location, (str, torch.device)) else "cuda"
+            return pytree.tree_map_only(torch.Tensor, lambda tensor: _unwritten(tensor, device), outline)
+        is_mappable = isinstance(f, (str, os.PathLike)) and zipfile.is_zipfile(f)
+        is_light = is_mappable and is_large_file(f)
+        loaded = load(f, map_location, *args, **({**kwargs, "mmap": True} if is_light else kwargs))
+        for tensor in tensors_in(loaded) if is_light else ():
+            _C.leave_without_contents(tensor)
+            if not kwargs.get("mmap"):
+                _count_as_read(tensor)
+        if isinstance(f, (str, os.PathLike)) and isinstance(loaded, dict):
+            again = {**kwargs, "mmap": is_mappable}
+            process.checkpoints.update(dict.fromkeys(loaded, lambda name: load(f, "cpu", *args, **again)[name]))
+        return loaded
+
+    for owner in (torch, torch.serialization):
+        process.patches.set(owner, "load", load_lightly)
+
+
+def _unwritten(outline: torch.Tensor, device: Any) -> torch.Tensor:
+    return torch.empty_like(outline, device="cuda").to(device) if outline.is_meta else outline
+
+
+def _watch_reads(process: Process) -> None:
+    """These read a tensor's memory directly. The virtual GPU notices every other way."""
+
+    def read(original: Any, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        if tensor.is_cpu and torch._C._has_storage(tensor) and not _C.has_contents(tensor.untyped_storage()):
+            process.made_up()
+        return original(tensor, *args, **kwargs)
+
+    for name in ("numpy", "tolist", "__dlpack__"):
+        process.patches.wrap(torch.Tensor, name, read)
+
+
+def install(process: Process, savers: Savers) -> None:
+    process.patches.enter_context(nn.modules.module.register_module_parameter_registration_hook(_empty_parameter))
+    _guard_initialisers(process.patches)
+    _guard_load(process, savers)
+    _watch_reads(process)

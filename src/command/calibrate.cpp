@@ -1,0 +1,55 @@
+// `dryfit calibrate`. dryfit/_agent/kernel_timings.py runs twice: on the real card, and on its virtual twin.
+
+#include <fmt/format.h>
+
+#include "base/json.h"
+#include "command/command.h"
+#include "core/gpu/machine_gpu.h"
+#include "dryfit/error.h"
+#include "embedded/version.h"
+
+namespace dryfit {
+namespace {
+
+constexpr auto kTimingModule = "dryfit._agent.kernel_timings";
+
+std::vector<TimedWork> time_real_kernels(const std::vector<std::string>& words, Gpu& gpu) {
+  std::vector<TimedWork> work;
+  const auto read = [&](const std::filesystem::path& folder) {
+    if (!std::filesystem::exists(folder / "timings.json")) return;
+    const Json timings = read_json(folder / "timings.json");
+    for (const Json& each : timings.at("work"))
+      work.push_back({each.at("name"), each.at("parameters"), each.at("seconds")});
+    // Another process's memory would pass for the context.
+    const auto context_bytes = timings.at("context_bytes").get<std::int64_t>();
+    if (context_bytes <= gpu.context_bytes / 2 || context_bytes >= gpu.context_bytes * 2) return;
+    gpu.context_bytes = context_bytes;
+    gpu.sources["context"] = "measured by dryfit calibrate";
+  };
+  const launch::Outcome outcome = launch::execute(
+      {.words = words, .files = Files::discard, .module = kTimingModule, .settings = "{}", .read_results = read});
+  if (outcome.interrupted) throw Interrupted();
+  if (work.empty()) {
+    throw Error("The kernels could not be timed. They need a CUDA build of torch, and an idle card with 3 GiB free.");
+  }
+  return work;
+}
+
+}  // namespace
+
+Calibration calibrate() {
+  Gpu gpu = installed_gpu();
+  const std::vector<std::string> words = {"-m", kTimingModule};
+  const std::vector<TimedWork> work = time_real_kernels(words, gpu);
+  gpu.name += "-calibrated";
+  register_gpu(gpu);
+  const RunResult twin = run(words, {.device = {.gpu = gpu.name}, .steps = std::nullopt, .files = Files::discard});
+  if (twin.status != 0) throw Error("The kernels did not run on the virtual GPU. Its error is above.");
+  Calibration result = solve_calibration(*twin.estimate.recording, work);
+  result.gpu.sources["calibration"] =
+      fmt::format("Times use {} parameters that dryfit {} measured on this card and its host, with torch {}.",
+                  result.gpu.time_parameters.size(), embedded::version, launch::python().torch_version);
+  return result;
+}
+
+}  // namespace dryfit

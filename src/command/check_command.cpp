@@ -1,0 +1,58 @@
+// `dryfit check -- COMMAND`. dryfit/_agent/checked.py is the other side.
+
+#include <fmt/format.h>
+
+#include "base/json.h"
+#include "command/command.h"
+#include "dryfit/check.h"
+#include "dryfit/error.h"
+#include "sandbox/system.h"
+
+namespace dryfit {
+namespace {
+
+/// That of the process that reserved the most.
+std::optional<RealRun> read_real_run(const std::filesystem::path& folder) {
+  std::optional<RealRun> worst;
+  for (const std::filesystem::path& file : launch::entries_of(folder)) {
+    if (file.extension() != ".recording") continue;
+    const std::optional<RealRun> run = Recording::load(file).real_run;
+    if (run && (!worst || run->peak_reserved_bytes > worst->peak_reserved_bytes)) worst = run;
+  }
+  return worst;
+}
+
+}  // namespace
+
+Estimate check_command(const std::vector<std::string>& command, const RunOptions& options) {
+  if (options.device.allocator) {
+    throw UsageError("The real GPU takes its allocator's settings from PYTORCH_ALLOC_CONF. Set that, for both.");
+  }
+  if (options.as_torchrun || options.device.job.world_size > 1) {
+    throw UsageError("--world-size starts no real ranks. Check the launch line itself: dryfit check -- torchrun ...");
+  }
+  machine_gpu();
+  RunOptions twin = options;
+  twin.files = Files::discard;
+  twin.waits_for_every_optimizer = false;
+  const RunResult predicted = run(command, twin);
+  auto recording = std::make_shared<Recording>(*predicted.estimate.recording);
+  const launch::Outcome outcome = launch::execute(
+      {.words = command,
+       .files = Files::discard,
+       .module = "dryfit._agent.checked",
+       .settings = dump_json({{"steps", options.steps.value()}}),
+       .read_results = [&](const std::filesystem::path& folder) { recording->real_run = read_real_run(folder); }});
+  if (outcome.interrupted) throw Interrupted();
+  if (!recording->real_run) {
+    throw Error(
+        fmt::format("The command ended with status {}, and had not used the real GPU. See that it trains there "
+                    "without dryfit.",
+                    outcome.status));
+  }
+  if (outcome.status != 0)
+    recording->real_run->failure = fmt::format("The real run failed with status {}.", outcome.status);
+  return summarize(std::move(recording));
+}
+
+}  // namespace dryfit

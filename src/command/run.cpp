@@ -1,0 +1,249 @@
+#include "dryfit/run.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cmath>
+#include <map>
+#include <tuple>
+
+#include "base/json.h"
+#include "base/numbers.h"
+#include "base/text.h"
+#include "command/command.h"
+#include "command/dry_run.h"
+#include "command/job_ranks.h"
+#include "command/running.h"
+#include "core/analysis/analysis.h"
+#include "core/gpu/gpu_json.h"
+#include "dryfit/allocator_settings.h"
+#include "dryfit/error.h"
+#include "dryfit/units.h"
+#include "embedded/version.h"
+#include "sandbox/system.h"
+
+namespace dryfit {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// What dryfit/_agent/dry_run.py leaves of a process that used the GPU.
+struct ProcessResult {
+  std::string name;
+  std::string end;                       ///< "finished", "stopped", "failed" or "interrupted"; empty if it was killed.
+  std::int64_t failures = 0;             ///< How often it ran out of memory.
+  std::shared_ptr<Recording> recording;  ///< Null if it allocated nothing, or was killed.
+  std::string job;                       ///< Shared by the ranks of one job; empty outside any.
+  bool was_left_alone = false;           ///< It ended because another rank had.
+
+  [[nodiscard]] bool went_on() const { return end == "finished" || end == "stopped"; }
+};
+
+void assume(Recording& recording, std::string text, std::string brief = {}) {
+  recording.assumptions.push_back({.text = std::move(text), .brief = std::move(brief)});
+}
+void warn(Recording& recording, std::string text) {
+  recording.assumptions.push_back({.text = std::move(text), .warns = true});
+}
+
+/// Finds a wrong option before the command starts, and not in each of its processes.
+void check_options(const std::vector<std::string>& command, const RunOptions& options) {
+  if (options.steps && *options.steps < 1)
+    throw UsageError(fmt::format("--steps must be 1 or more, or all, but is {}.", *options.steps));
+  if (!std::isfinite(options.look_ahead_seconds) || options.look_ahead_seconds < 0)
+    throw UsageError(fmt::format("--look-ahead must be 0 seconds or more, but is {}.", options.look_ahead_seconds));
+  if (!options.device.memory.empty()) std::ignore = parse_memory(options.device.memory);
+  std::ignore = AllocatorSettings::parse(options.device.allocator.value_or(""));
+  Job job = options.device.job;
+  const bool may_have_launcher = !command.empty() && !command[0].ends_with(".py") && !options.as_torchrun;
+  if (may_have_launcher && job.world_size == 1) job.rank = std::min<std::int64_t>(job.rank, 0);
+  validate(job);
+}
+
+std::string settings_of(const RunOptions& options) {
+  const Job& job = options.device.job;
+  const bool looks_ahead = options.waits_for_every_optimizer && options.steps == RunOptions().steps;
+  return dump_json({{"gpu", gpu_to_json(find_gpu(options.device.gpu))},
+                    {"memory", options.device.memory},
+                    {"allocator", json_or_null(options.device.allocator)},
+                    {"overcommit", options.device.overcommit},
+                    {"job",
+                     {{"world_size", job.world_size},
+                      {"rank", job.rank},
+                      {"gpus_per_node", job.gpus_per_node},
+                      {"network_gbps", job.network_gbps},
+                      {"devices", job.devices}}},
+                    {"every_rank", job.ranks == Ranks::all},
+                    {"compile", options.compile},
+                    {"as_torchrun", options.as_torchrun || job.world_size > 1},
+                    {"steps", json_or_null(options.steps)},
+                    {"look_ahead_seconds", looks_ahead ? options.look_ahead_seconds : 0},
+                    {"waits_for_every_optimizer", options.waits_for_every_optimizer}});
+}
+
+std::vector<ProcessResult> read_results(const fs::path& folder) {
+  std::vector<fs::path> files = launch::entries_of(folder);
+  std::ranges::sort(files);
+  std::vector<ProcessResult> results;
+  for (fs::path& file : files) {
+    if (file.extension() != ".working") continue;
+    ProcessResult& result = results.emplace_back(read_json(file).at("name"));
+    if (!fs::exists(file.replace_extension(".end"))) continue;
+    const Json end = read_json(file);
+    result.end = end.at("end");
+    result.failures = end.at("failures");
+    result.recording = std::make_shared<Recording>(Recording::load(file.replace_extension(".recording")));
+    result.job = end.at("job");
+    result.was_left_alone = end.at("was_left_alone");
+  }
+  return results;
+}
+
+void describe_end(Recording& recording, const ProcessResult& result) {
+  const std::size_t steps = recording.steps.size();
+  recording.settings.emplace_back("steps", std::to_string(steps));
+  auto& failure = recording.out_of_memory;
+  if (failure && failure->raised && result.went_on()) {
+    warn(
+        recording,
+        fmt::format(
+            "The script ran out of memory {} at {}, caught the error and went on. The figures leave out what that work "
+            "needed.",
+            result.failures > 1 ? fmt::format("{} times, last", result.failures) : "once",
+            recording.source_text(failure->source)));
+    // It fits only if a step was completed after the last failure.
+    if (steps > 0 && recording.steps.back().end > failure->event) failure.reset();
+  }
+  recording.cut_short = !result.went_on();
+  if (result.end == "stopped" && recording.look_ahead) {
+    assume(recording, "The rest of the script needs no more than what was covered. --steps all runs it all.",
+           "no greater need in the rest of the script");
+  } else if (result.end == "stopped") {
+    assume(
+        recording,
+        "Later steps, and what the script does after them, such as validation, need no more. --steps all runs it all.");
+  }
+  if (steps == 1) {
+    warn(recording, "Only one optimizer step ran. The second usually peaks higher, as it holds the optimizer's state.");
+    assume(recording,
+           "The step's time and FLOPs include all that came before it, such as moving the model to the GPU.");
+  } else if (steps > 1) {
+    assume(recording, "A step is all the GPU's work from one update to the next.",
+           "a step from one update to the next");
+  }
+}
+
+/// One result for the ranks of a job. It has gone on only if they all have.
+ProcessResult join_job(const std::vector<ProcessResult>& results, const Job& asked) {
+  ProcessResult joined = results.at(0);
+  std::vector<Recording> ranks;
+  std::vector<std::int64_t> failed;
+  for (const ProcessResult& result : results) {
+    const Recording& rank = ranks.emplace_back(std::move(*result.recording));
+    if (result.went_on()) continue;
+    joined.end = result.end;
+    if (result.end == "failed" && !result.was_left_alone && !rank.out_of_memory) failed.push_back(rank.job.rank);
+  }
+  *joined.recording = launch::gather_ranks(std::move(ranks), asked);
+  joined.recording->cut_short = !joined.went_on();
+  std::ranges::sort(failed);
+  if (!failed.empty()) warn(*joined.recording, fmt::format("The script failed on rank {}.", fmt::join(failed, ", ")));
+  return joined;
+}
+
+/// Says how each process ended, and leaves one result for each job.
+std::vector<ProcessResult> by_job(std::vector<ProcessResult> processes, const Job& asked) {
+  std::vector<ProcessResult> results;
+  std::map<std::string, std::vector<ProcessResult>> jobs;
+  for (ProcessResult& process : processes) {
+    if (process.recording) {
+      describe_end(*process.recording, process);
+      for (Recording& card : process.recording->others) describe_end(card, process);
+    }
+    (process.job.empty() ? results : jobs[process.job]).push_back(std::move(process));
+  }
+  for (const auto& [name, ranks] : jobs) results.push_back(ranks.size() == 1 ? ranks[0] : join_job(ranks, asked));
+  for (ProcessResult& result : results) {
+    const Recording* recording = result.recording.get();
+    if (recording != nullptr && recording->allocations.empty() && !recording->out_of_memory &&
+        recording->others.empty())
+      result.recording.reset();
+  }
+  return results;
+}
+
+std::shared_ptr<Recording> empty_recording(const RunOptions& options) {
+  auto recording = std::make_shared<Recording>();
+  recording->dryfit_version = embedded::version;
+  recording->torch_version = launch::python().torch_version;
+  recording->gpu = find_gpu(options.device.gpu);
+  recording->memory_limit_bytes =
+      options.device.memory.empty() ? recording->gpu.memory_bytes : parse_memory(options.device.memory);
+  return recording;
+}
+
+/// The Recording of the process that needed the most, with what became of the others.
+std::shared_ptr<Recording> worst_of(const std::vector<ProcessResult>& results, const RunOptions& options) {
+  const ProcessResult* worst = nullptr;
+  std::pair<bool, std::int64_t> most;
+  std::size_t count = 0;
+  for (const ProcessResult& result : results) {
+    if (!result.recording) continue;
+    const std::pair need{result.recording->out_of_memory.has_value(),
+                         find_peaks(*result.recording).peak_reserved_bytes};
+    if (++count == 1 || need > most) std::tie(worst, most) = std::pair(&result, need);
+  }
+  const std::shared_ptr<Recording> recording = worst != nullptr ? worst->recording : empty_recording(options);
+  if (count > 1) {
+    warn(*recording, fmt::format("{} processes used the GPU. The figures are those of {}, which needed the most; any "
+                                 "that run at the same time need their sum.",
+                                 count, worst->name));
+  }
+  for (const ProcessResult& result : results) {
+    if (&result == worst || result.went_on() || (!result.recording && !result.end.empty())) continue;
+    recording->cut_short = true;
+    warn(*recording, fmt::format("A process on the GPU, {}, {} before its end.", result.name,
+                                 result.end.empty() ? "was killed" : "failed"));
+  }
+  return recording;
+}
+
+}  // namespace
+
+Files parse_files(std::string_view name) {
+  if (name == "safe") return Files::safe;
+  if (name == "discard") return Files::discard;
+  if (name == "direct") return Files::direct;
+  throw UsageError(fmt::format("--files must be safe, discard or direct, but is '{}'.", printable(name)));
+}
+
+void RunOptions::set_steps(std::string_view text) {
+  waits_for_every_optimizer = false;
+  steps = lower_case(text) == "all" ? std::nullopt : std::optional(parse_integer("--steps", text));
+}
+
+launch::Command launch::dry_run_of(const std::vector<std::string>& words, const RunOptions& options) {
+  check_options(words, options);
+  return {.words = words, .files = options.files, .module = "dryfit._agent.dry_run", .settings = settings_of(options)};
+}
+
+RunResult launch::conclude(const std::vector<std::string>& words, const RunOptions& options, const Outcome& outcome,
+                           const fs::path& folder) {
+  const std::shared_ptr<Recording> recording = worst_of(by_job(read_results(folder), options.device.job), options);
+  recording->title = join(words, " ");
+  recording->cut_short |= outcome.status != 0;
+  recording->files = outcome.files;
+  recording->assumptions.insert(recording->assumptions.end(), outcome.notes.begin(), outcome.notes.end());
+  if (const std::int64_t rank = options.device.job.rank; rank >= recording->job.world_size)
+    warn(*recording, fmt::format("The job has no rank {}, so the figures are those of rank 0.", rank));
+  // A script may not notice that its child has failed.
+  return {outcome.status == 0 && recording->cut_short ? 1 : outcome.status, summarize(recording)};
+}
+
+RunResult run(const std::vector<std::string>& command, const RunOptions& options) {
+  launch::Running running(launch::dry_run_of(command, options));
+  const launch::Outcome outcome = running.finish(options.files);
+  return launch::conclude(command, options, outcome, running.folder());
+}
+
+}  // namespace dryfit

@@ -1,0 +1,106 @@
+#include "device/trace/questions.h"
+
+#include <algorithm>
+
+#include "core/analysis/causes.h"
+#include "device/session.h"
+#include "device/trace/watch.h"
+
+namespace dryfit {
+
+using device::DeviceLock;
+using device::recorder;
+
+void device::note_copy(const at::Tensor& to, const at::Tensor& from) {
+  const auto whole = [](const at::Tensor& tensor) {
+    const VirtualStorage* storage = storage_of(tensor);
+    const bool is_whole = storage != nullptr && tensor.numel() * tensor.element_size() == storage->bytes;
+    return is_whole ? storage->allocation : kNone;
+  };
+  const Index source = whole(from);
+  const Index destination = whole(to);
+  if (source == kNone || destination == kNone) return;
+  std::vector<Allocation>& allocations = recorder().recording().allocations;
+  allocations[source].copied_to = destination;
+  if (storage_of(to)->contents == Contents::blank) allocations[destination].copy_of = source;
+}
+
+std::size_t watch::position() {
+  const DeviceLock lock;
+  return recorder().recording().events.size();
+}
+
+watch::Activity watch::activity_since(std::size_t event) {
+  const DeviceLock lock;
+  const Recording& recording = recorder().recording();
+  Activity activity;
+  for (; event < recording.events.size(); ++event) {
+    if (recording.events[event].kind != EventKind::operation) continue;
+    ++activity.operations;
+    activity.computes |= recording.signatures[recording.events[event].subject].work.flops > 0;
+  }
+  return activity;
+}
+
+std::pair<std::int64_t, Index> watch::growth(const std::vector<std::size_t>& boundaries) {
+  const DeviceLock lock;
+  TORCH_CHECK(std::ranges::is_sorted(boundaries) && (boundaries.empty() || boundaries.back() <= position()),
+              "Expected the positions of past events, in order.");
+  const std::vector<GrowingLine> lines = find_growth(recorder().recording(), boundaries);
+  std::int64_t bytes = 0;
+  for (const GrowingLine& line : lines) bytes += line.peak_bytes_per_round();
+  return {bytes, lines.empty() ? kNone : lines.front().source};
+}
+
+std::int64_t watch::unclaimed_bytes() {
+  const DeviceLock lock;
+  const Recording& recording = recorder().recording();
+  std::int64_t bytes = 0;
+  for (const Event& event : recording.events) {
+    if (event.kind != EventKind::allocate && event.kind != EventKind::free) continue;
+    const Allocation& block = recording.allocations[event.subject];
+    if (block.category == Category::temporaries || block.category == Category::inputs)
+      bytes += event.kind == EventKind::allocate ? block.block_bytes : -block.block_bytes;
+  }
+  return bytes;
+}
+
+void watch::set_look_ahead(LookAhead ahead) {
+  const DeviceLock lock;
+  recorder().recording().look_ahead = std::move(ahead);
+}
+
+void watch::set_step_size(std::int64_t samples, std::int64_t tokens) {
+  const DeviceLock lock;
+  std::vector<Step>& steps = recorder().recording().steps;
+  if (steps.empty()) return;
+  steps.back().samples = samples;
+  steps.back().tokens = tokens;
+}
+
+void watch::observe(std::string_view kind, std::string_view text, Index module, Index tensor) {
+  const DeviceLock lock;
+  if (device::Unrecorded::active()) return;
+  const Observation seen{std::string(kind), std::string(text), recorder().site().source, module, tensor};
+  std::vector<Observation>& all = recorder().recording().observations;
+  if (std::find(all.rbegin(), all.rend(), seen) == all.rend()) all.push_back(seen);
+}
+
+void watch::set_collecting_garbage(bool is_collecting) {
+  const DeviceLock lock;
+  if (device::Session::current() != nullptr) recorder().is_collecting_garbage = is_collecting;
+}
+
+void watch::set_backward_builds_graph(bool builds) { device::backward_builds_graph = builds; }
+
+void watch::note_small_views(const at::Tensor& view, std::int64_t bytes) {
+  const DeviceLock lock;
+  const device::VirtualStorage* storage = device::storage_of(view);
+  if (storage == nullptr || storage->device == nullptr || storage->allocation == kNone) return;
+  Allocation& allocation = recorder().recording().allocations[storage->allocation];
+  // Flat buffers of parameters and gradients are meant to be seen through views.
+  if (allocation.category == Category::temporaries || allocation.category == Category::inputs)
+    allocation.viewed_bytes = bytes;
+}
+
+}  // namespace dryfit
