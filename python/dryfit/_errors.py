@@ -1,5 +1,6 @@
 """dryfit's exceptions, and the one-line form of everyone else's."""
 
+import functools
 import importlib.util
 import os
 import re
@@ -36,9 +37,19 @@ def is_installed(file: str) -> bool:
 
 
 def is_plumbing(file: str) -> bool:
-    """Whether a line of this file says nothing about which part of a model is meant."""
+    """Whether it is Python's or torch's own, or generated, so that its lines point to no part of a model."""
     is_standard = file.startswith(_STANDARD) and _PACKAGES not in file
     return is_standard or _COMPILED.search(file) is not None or file.startswith((_TORCH, "<frozen", "<eval_with_key>"))
+
+
+def is_model_code(file: str) -> bool:
+    """Whether it is the user's, or a library's that is built on torch."""
+    return not (is_ours(file) or is_plumbing(file))
+
+
+@functools.cache
+def is_users(file: str) -> bool:
+    return is_model_code(file) and not is_installed(file)
 
 
 def short_path(file: str) -> str:
@@ -49,8 +60,8 @@ def short_path(file: str) -> str:
 def _place(trace: TracebackType | None) -> str:
     """The innermost line of the user's own code, or else of a model library."""
     frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(trace)]
-    frames = [(file, line) for file, line in frames if not is_ours(file) and not is_plumbing(file)]
-    own = [(file, line) for file, line in frames if _PACKAGES not in file]
+    frames = [(file, line) for file, line in frames if is_model_code(file)]
+    own = [(file, line) for file, line in frames if is_users(file)]
     return "".join(f"{short_path(file)}:{line}: " for file, line in (own or frames)[-1:])
 
 

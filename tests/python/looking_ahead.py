@@ -77,7 +77,7 @@ def look(tmp_path, monkeypatch):
                 run.names, end = runpy.run_path(str(script), run_name="__main__"), "finished"
             except (Stop, torch.OutOfMemoryError) as error:
                 end = "stopped" if isinstance(error, Stop) else "failed"
-                process.patches.set(sys, "last_value", error)
+                process.patches.create(sys, "last_value", error)
             front.modules.label_state()
             watch.finish(end)
             estimate = card.estimate()

@@ -13,7 +13,7 @@ import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import dryfit
-from dryfit._libraries.flash_attn import kernels
+from dryfit._libraries.flash_attn import host_code
 
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("flash_attn") is not None, reason="flash-attn is installed")
 
@@ -68,7 +68,7 @@ def test_a_window_counts_the_pairs_of_its_mask():
     for queries, keys, left, right in itertools.product((1, 5, 9), (1, 5, 9), (-1, 0, 3, 20), (-1, 0, 2)):
         ahead = torch.arange(keys) - torch.arange(queries)[:, None] - (keys - queries)
         mask = ((ahead >= -left) | (left < 0)) & ((ahead <= right) | (right < 0))
-        assert kernels._pairs_in_window(queries, keys, left, right) == mask.sum()
+        assert host_code._pairs_in_window(queries, keys, left, right) == mask.sum()
 
 
 @pytest.mark.parametrize(

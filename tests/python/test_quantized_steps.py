@@ -9,7 +9,7 @@ import transformers
 from dry_runs import dry  # noqa: F401
 
 import dryfit
-from dryfit._libraries import hollow_safetensors
+from dryfit._libraries.safetensors import hollow
 
 pytest.importorskip("bitsandbytes")
 WIDTH, HIDDEN, LAYERS, VOCABULARY = 1024, 2048, 4, 2048
@@ -147,7 +147,7 @@ def test_a_packed_checkpoint_loads_without_its_contents(dry):  # noqa: F811
         model.config.save_pretrained(dry.folder / name)
     saved = (dry.folder / "real/model.safetensors").read_bytes()
     header = json.loads(saved[8 : 8 + int.from_bytes(saved[:8], "little")])
-    hollow_safetensors.write(dry.folder / "hollow/model.safetensors", header)
+    hollow.write(dry.folder / "hollow/model.safetensors", header)
     dry.write("load.py", LOADING)
     held = [int(size) for size in re.findall(r"HOLDS (\d+)", dry.report("load.py")["output"])]
     assert held == [pytest.approx(len(saved), rel=0.01)] * 3

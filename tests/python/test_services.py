@@ -2,7 +2,6 @@
 
 import hashlib
 import http.server
-import importlib.util
 import json
 import math
 import re
@@ -10,8 +9,13 @@ import struct
 import threading
 
 import pytest
+import safetensors.torch
+import torch
 from conftest import ROOT
 from dry_runs import dry  # noqa: F401
+from trackers import require_tracker
+
+from dryfit._libraries.safetensors import hollow
 
 CONFIG = (ROOT / "examples/configs/llama3-8b.json").read_bytes()
 PARAMETERS = 8_030_261_248
@@ -38,8 +42,7 @@ def llama_checkpoint():
 class Service(http.server.BaseHTTPRequestHandler):
     def answer(self):
         self.server.requests.append((self.command, self.path))
-        files = {"config.json": (CONFIG, len(CONFIG)), "model.safetensors": llama_checkpoint()}
-        start, size = files.get(self.path.rpartition("/")[2], (b"", 0))
+        start, size = self.server.files.get(self.path.rpartition("/")[2], (b"", 0))
         part = re.fullmatch(r"bytes=0-(\d+)", self.headers.get("Range", ""))
         self.send_response(404 if not size else 206 if part else 200)
         size = int(part[1]) + 1 if part else size
@@ -61,6 +64,7 @@ class Service(http.server.BaseHTTPRequestHandler):
 def service(dry):
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Service)
     server.requests, server.bytes_asked_for = [], 0
+    server.files = {"config.json": (CONFIG, len(CONFIG)), "model.safetensors": llama_checkpoint()}
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     url = f"http://127.0.0.1:{server.server_port}"
     addresses = ["SERVICE", "HF_ENDPOINT", "WANDB_BASE_URL", "COMET_URL_OVERRIDE", "MLFLOW_TRACKING_URI"]
@@ -73,26 +77,24 @@ def service(dry):
     server.shutdown()
 
 
+@pytest.mark.oldest
 def test_an_8b_model_loads_from_headers_or_a_configuration_and_nothing_is_pushed(dry, service, tmp_path):
     program = """
-    import huggingface_hub, shutil, torch, transformers
-    shutil.copy(huggingface_hub.hf_hub_download("own/llama", "model.safetensors"), "copy.bin")
+    import huggingface_hub, torch, transformers
     for source in ("own/llama", "folder"):
-        model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.bfloat16)
+        model = transformers.AutoModelForCausalLM.from_pretrained(source, torch_dtype=torch.bfloat16)
         print("loaded", model.num_parameters(), model.dtype)
-    open("notes.txt", "w").close()
-    arguments = transformers.TrainingArguments("out", push_to_hub=True)
-    transformers.Trainer(model, arguments)
-    huggingface_hub.upload_file(path_or_fileobj=b"1", path_in_repo="a", repo_id="own/llama")
-    try:
-        huggingface_hub.create_collection("mine", namespace="own")
-    except RuntimeError as error:
-        print(error)
+    transformers.Trainer(model, transformers.TrainingArguments("out", push_to_hub=True, report_to=[]))
+    print(huggingface_hub.upload_file(path_or_fileobj=b"1", path_in_repo="a", repo_id="own/llama").oid)
+    huggingface_hub.HfApi().move_repo("own/llama", "own/other")
+    huggingface_hub.delete_repo("own/llama")
+    if hasattr(huggingface_hub, "upload_large_folder"):
+        huggingface_hub.upload_large_folder("own/llama", "folder", repo_type="model")
     """
     dry.write("train.py", program)
     dry.write("folder/config.json", CONFIG.decode())
     report = dry.report("train.py")
-    assert report["output"].count(f"loaded {PARAMETERS} torch.bfloat16") == 2 and "refused POST" in report["output"]
+    assert report["output"].count(f"loaded {PARAMETERS} torch.bfloat16") == 2 and report["warnings"] == []
     assert report["memory"]["peak_allocated_bytes"] == pytest.approx(2 * PARAMETERS, rel=1e-4)
     assumed = " ".join(report["assumptions"])
     assert all(
@@ -100,9 +102,65 @@ def test_an_8b_model_loads_from_headers_or_a_configuration_and_nothing_is_pushed
     )
     assert {method for method, _ in service.requests} == {"GET", "HEAD"} and service.bytes_asked_for < 100_000
     assert sum(path.lstat().st_blocks * 512 for path in tmp_path.rglob("*")) < 20e6
-    users_own = [path for folder in ("hf", "work") for path in (tmp_path / folder).rglob("*") if not path.is_dir()]
-    assert {"config.json", "notes.txt"} <= {path.name for path in users_own}
-    assert all(path.stat().st_size < 10_000 for path in users_own)
+
+
+@pytest.mark.oldest
+def test_the_trainer_trains_saves_and_pushes_nothing(dry, service):
+    program = """
+    import torch, transformers
+    sizes = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 1, "num_attention_heads": 4}
+    transformers.LlamaConfig(vocab_size=1000, tie_word_embeddings=True, **sizes).save_pretrained("folder")
+    model = transformers.AutoModelForCausalLM.from_pretrained("folder")
+    rows = [{"input_ids": torch.arange(16), "labels": torch.arange(16)}] * 16
+    arguments = transformers.TrainingArguments("out", max_steps=2, save_steps=1, hub_model_id="own/m", report_to=[])
+    trainer = transformers.Trainer(model, arguments, train_dataset=rows)
+    trainer.train()
+    trainer.push_to_hub()
+    model.push_to_hub("own/m")
+    print("again", transformers.AutoModelForCausalLM.from_pretrained("out").num_parameters())
+    """
+    dry.write("train.py", program)
+    report = dry.report("--steps", "all", "train.py")
+    parameters = 4 * 256**2 + 3 * 256 * 512 + 1003 * 256
+    assert report["model"]["parameters"] == parameters and f"again {parameters}" in report["output"]
+    assert len(report["memory"]["step_peaks_bytes"]) == 2 and report["warnings"] == []
+    assert {method for method, _ in service.requests} <= {"GET", "HEAD"}
+
+
+@pytest.mark.oldest
+def test_data_keeps_its_values_wherever_it_is_stored(dry, service):
+    small = safetensors.torch.save({"lengths": torch.full((1 << 17,), 3.0)})
+    service.files = dict.fromkeys(("model.safetensors", "lengths.safetensors"), (small, len(small)))
+    data = {"lengths": torch.full((1 << 17,), 5.0), "features": torch.zeros(1 << 24)}
+    safetensors.torch.save_file(data, dry.folder / "data.safetensors")
+    torch.save(data | {"model": {"layer.weight": torch.full((1 << 17,), 7.0)}}, dry.folder / "data.pt")
+    program = """
+    import torch
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+    files = [hf_hub_download("own/data", "model.safetensors", repo_type="dataset")]
+    files += [hf_hub_download("own/model", "lengths.safetensors", local_dir="here"), "data.safetensors"]
+    sets = [*map(load_file, files), load_file("data.safetensors", "cuda"), torch.load("data.pt")]
+    gibibytes = [int(each["lengths"].max()) for each in sets]
+    print("read", gibibytes, sets[-1]["model"]["layer.weight"].max().item() == 7)
+    torch.empty(sum(gibibytes) << 30, dtype=torch.uint8, device="cuda")
+    """
+    dry.write("train.py", program)
+    done = dry("--json", "--gpu", "t4", "train.py")
+    assert "read [3, 3, 5, 5, 5] False" in done.stderr  # Only the weight was left without contents.
+    assert json.loads(done.stdout)["fits"] is False
+
+
+def test_a_file_without_weights_says_so_when_it_is_opened(dry):
+    header = {"scales": {"dtype": "F8_E8M0", "shape": [4], "data_offsets": [0, 4]}}
+    hollow.write(
+        dry.folder / "a.safetensors", header | {"w": {"dtype": "F4", "shape": [2, 8], "data_offsets": [4, 12]}}
+    )
+    dry.write(
+        "load.py", "from safetensors.torch import load_file\nprint(load_file('a.safetensors', 'cuda')['w'].shape)"
+    )
+    report = dry.report("load.py")
+    assert "torch.Size([2, 4])" in report["output"] and hollow.NOT_DOWNLOADED in report["assumptions"]
 
 
 TRACKERS = {
@@ -125,10 +183,11 @@ TRACKERS = {
 }
 
 
+@pytest.mark.libraries
 @pytest.mark.parametrize("tracker", TRACKERS)
 def test_a_tracker_that_is_told_to_go_online_does_not(dry, service, tracker):
-    if importlib.util.find_spec(tracker) is None:
-        pytest.skip(f"{tracker} is not installed")
+    require_tracker(tracker)
     dry.write("train.py", f"import os, {tracker}\n" + TRACKERS[tracker].replace("\n        ", "\n"))
-    dry.report("--files", "discard", "train.py")
+    report = dry.report("train.py")
     assert set(service.requests) <= {("GET", "/api/whoami-v2")}  # Trackio asks who is logged in.
+    assert not report.get("outside")  # Nor did the gate have to keep anything in.

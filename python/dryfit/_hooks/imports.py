@@ -16,7 +16,7 @@ _unfinished: dict[str, list[Callback]] = {}
 
 
 class ModuleSearch:
-    """Finds the loaded modules whose names pass a test. There are thousands, so it looks again only after imports."""
+    """Finds the loaded modules whose attributes pass a test. There are thousands, so it looks only after imports."""
 
     def __init__(self, test: Callable[[dict[str, Any]], bool]) -> None:
         self._test = test
@@ -37,6 +37,9 @@ _extensions = ModuleSearch(
 
 
 class ImportHooks:
+    """It patches Python's loaders. A finder in sys.meta_path would miss the modules that an earlier finder takes, and
+    those that are loaded by their path, as torch's C++ extensions are."""
+
     def __init__(self, patches: Patches) -> None:
         self._by_name: dict[str, list[Callback]] = {}
         self._for_extensions: list[Callback] = []
@@ -44,7 +47,7 @@ class ImportHooks:
             patches.set(loader, "exec_module", self._hooked(loader))
 
     def after(self, name: str, callback: Callback) -> None:
-        """Calls back with the module: now if it is loaded, or else once it is."""
+        """Calls back with the module: now if it is loaded, or else whenever it has been."""
         if name in _unfinished:
             _unfinished[name].append(callback)
         elif sys.modules.get(name) is not None:  # None there blocks its import.
@@ -69,7 +72,8 @@ class ImportHooks:
                 execute(loader, module)
             finally:
                 added = _unfinished.pop(name, ())
-            for callback in [*self._by_name.pop(name, ()), *added, *for_each]:
+            # They stay, because an import that one of them fails may be tried again.
+            for callback in [*self._by_name.get(name, ()), *added, *for_each]:
                 callback(sys.modules.get(name, module))
 
         return exec_module

@@ -35,9 +35,15 @@ class Patches(contextlib.ExitStack):
         self._in_place = [True]  # Dynamo may trace a replacement, and would compile again if this ever changed.
 
     def set(self, owner: object, name: str, value: Any, *, exactly: bool = False) -> None:
-        """With `exactly`, a function is not wrapped, and so copies of it go on as they are."""
+        """A missing attribute is an AttributeError. With `exactly`, a function is not wrapped, and so copies of it go
+        on as they are."""
+        original = getattr(owner, name)
         if isinstance(value, FunctionType | MethodType | type) and not exactly:
-            value = self._replacement(value, getattr(owner, name, None))
+            value = self._replacement(value, original)
+        self.create(owner, name, value)
+
+    def create(self, owner: object, name: str, value: Any) -> None:
+        """Sets an attribute that need not exist."""
         original = vars(owner).get(name, _ABSENT)
         setattr(owner, name, value)
         if original is _ABSENT:
@@ -50,9 +56,12 @@ class Patches(contextlib.ExitStack):
             self.set(owner, name, value)
 
     def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
-        """Sends a function's calls to `wrapper(original, *args, **kwargs)`. A missing one is an AttributeError."""
-        original = getattr(owner, name)
-        self.set(owner, name, functools.wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
+        """Sends a function's calls to `wrapper(original, *args, **kwargs)`. A class method's start with the class."""
+        original, defined = getattr(owner, name), inspect.getattr_static(owner, name, None)
+        is_decorated = isinstance(owner, type) and isinstance(defined, staticmethod | classmethod)
+        original = defined.__func__ if is_decorated else original
+        wrapped = functools.wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+        self.set(owner, name, type(defined)(wrapped) if is_decorated else wrapped)
 
     def force(self, owner: object, name: str, /, **values: Any) -> None:
         """Gives some of a function's arguments these values, whatever its callers say."""

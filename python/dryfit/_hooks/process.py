@@ -1,10 +1,9 @@
 """One Python process of a user's command, as dryfit's own code and its integrations see it. It needs no torch."""
 
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from dryfit import _libraries
+from dryfit._hooks import adapting
 from dryfit._hooks.imports import ImportHooks
 from dryfit._hooks.patches import Patches
 
@@ -35,15 +34,8 @@ class Process:
         self.checkpoints: dict[str, Callable[[str], Any] | None] = {}
         """For each name in the checkpoints read so far: what gives the file's real tensor, if the file has it."""
 
-    @property
-    def fetches_no_weights(self) -> bool:
-        """Only a sandbox keeps the files that stand in for them out of the user's cache."""
-        return self.is_virtual and self.is_sandboxed
-
     def adapt_libraries(self) -> None:
-        for library in _libraries.libraries():
-            os.environ.update({name: value.format(folder=self.folder) for name, value in library.environment.items()})
-            library.install_in_command(self)
+        adapting.adapt_process(self)
 
     def assume(self, text: str) -> None:
         """Adds a line to the report."""

@@ -1,21 +1,19 @@
 """bitsandbytes: its CUDA back end runs and allocates for real, on a stand-in for its compiled library."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import math
 import re
 import sys
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from dryfit import _C
 from dryfit._errors import Error
-from dryfit._libraries import Library
-
-if TYPE_CHECKING:
-    from dryfit._torch import Front
-
-library = Library("bitsandbytes", newest_known="0.50", caching_modules=("bitsandbytes.backends.cuda.ops",))
+from dryfit._torch import Front, foreign
+from dryfit._torch.packing import Packed
 
 
 class _Kernel(NamedTuple):
@@ -58,28 +56,23 @@ class _Function:
     """One function of the compiled library. With tensors on the host, the real one runs."""
 
     def __init__(self, name: str, real: Any) -> None:
-        from dryfit import _C
-        from dryfit._torch import foreign
-
-        self._C, self._foreign = _C, foreign
         self._name = name
         self._real = real
 
     def __call__(self, *arguments: Any) -> Any:
-        foreign = self._foreign
         if not (foreign.has_virtual_pointer(arguments) or self._name.startswith(_ONLY_FOR_MANAGED_MEMORY)):
             return self._real(*arguments)
         kernel, given = _kernel_named(self._name), foreign.with_tensors(arguments, sys._getframe(1))
         tensors = {position: value for position, value in enumerate(given) if hasattr(value, "nbytes")}
         writes = [tensors[position] for position in kernel.writes if position in tensors]
         reads = [tensors[position] for position in tensors if kernel.reads_them_too or position not in kernel.writes]
-        work = self._C.Work(
+        work = _C.Work(
             kind=kernel.kind,
             matrix=[given[position] for position in kernel.matrix],
             dtype=reads[0].dtype if kernel.matrix else None,
             bytes_moved=sum(tensor.nbytes for tensor in (*reads, *writes)),  # Paged state looks like a host tensor.
         )
-        self._C.record_kernel(self._name[1:], work, reads, writes)
+        _C.record_kernel(self._name[1:], work, reads, writes)
         return 0
 
 
@@ -101,17 +94,11 @@ class _CompiledLibrary:
 
     def cget_managed_ptr(self, size: Any) -> int:
         """Host memory that nothing touches, so it takes none. Like the real library, this never frees it."""
-        import torch
-
         self._managed.append(torch.empty(size.value, dtype=torch.uint8, device="cpu"))
         return int(self._managed[-1].data_ptr())
 
 
-@library.on_gpu("bitsandbytes")
-def _replace_compiled_calls(front: Front, module: Any) -> None:
-    import torch
-
-    from dryfit import _C
+def replace_compiled_calls(front: Front, module: Any) -> None:
 
     # If the package was imported while there was no GPU, it has left its CUDA back end out.
     backend = importlib.import_module("bitsandbytes.backends.cuda.ops")
@@ -135,9 +122,7 @@ def _replace_compiled_calls(front: Front, module: Any) -> None:
         front.patches.set(backend, table, functions)
 
 
-@library.on_gpu("bitsandbytes.nn.modules")
-def _describe_packed_weights(front: Front, module: Any) -> None:
-    from dryfit._torch.packing import Packed
+def describe_packed_weights(front: Front, module: Any) -> None:
 
     def scales_of(state: Any) -> list[Any]:
         own = [] if state is None else [state.absmax, state.code, state.offset, *scales_of(state.state2)]
@@ -151,49 +136,37 @@ def _describe_packed_weights(front: Front, module: Any) -> None:
         has_scales = isinstance(weight, module.Int8Params) and weight.SCB is not None
         return Packed(weight.numel(), [weight.SCB]) if has_scales else None
 
-    def start_eight_bit_layer(original: Any, layer: Any) -> None:
-        if layer.state.threshold > 0 and layer.weight.is_cuda:
-            front.gpu.assume(_NO_OUTLIERS)
-        original(layer)
-
     front.packing.readers += [four_bits, eight_bits]
-    front.patches.wrap(module.Linear8bitLt, "init_8bit_state", start_eight_bit_layer)
 
 
-@library.on_gpu("bitsandbytes.nn.modules")
-def _load_checkpoints_without_contents(front: Front, module: Any) -> None:
+def assume_no_outliers(front: Front, original: Any, layer: Any) -> None:
+    if layer.state.threshold > 0 and layer.weight.is_cuda:
+        front.gpu.assume(_NO_OUTLIERS)
+    original(layer)
+
+
+def load_without_contents(
+    _front: Front, load: Any, cls: Any, /, data: Any, quantized_stats: dict[str, Any], *args: Any, **kwargs: Any
+) -> Any:
     """A 4-bit checkpoint keeps each weight's shape as JSON inside a tensor. The layer and the scales tell it too."""
-    import torch
-
-    from dryfit import _C
-
-    load = module.Params4bit.from_prequantized
-
-    def from_prequantized(data: Any, quantized_stats: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
-        layer, key = kwargs.get("module"), next((key for key in quantized_stats if "bitsandbytes__" in key), None)
-        if layer is None or key is None or _C.known_values(quantized_stats[key]) is not None:
-            return load(data, quantized_stats, *args, **kwargs)
-        stats = {name.rpartition(".")[2]: value for name, value in quantized_stats.items() if name != key}
-        shape = (layer.out_features, layer.in_features)
-        stats |= {
-            "quant_type": key.rpartition("__")[2],
-            "blocksize": 1 << round(math.log2(math.prod(shape) / stats["absmax"].numel())),
-            "dtype": "float16" if layer.compute_dtype == torch.float16 else "bfloat16",
-            "shape": shape,
-        }
-        if "nested_absmax" in stats:
-            stats |= {"nested_blocksize": 256, "nested_dtype": "float32", "nested_offset": 0}
-        return load(data, stats, *args, **kwargs)
-
-    front.patches.set(module.Params4bit, "from_prequantized", staticmethod(from_prequantized))
+    layer, key = kwargs.get("module"), next((key for key in quantized_stats if "bitsandbytes__" in key), None)
+    if layer is None or key is None or _C.known_values(quantized_stats[key]) is not None:
+        return load(cls, data, quantized_stats, *args, **kwargs)
+    stats = {name.rpartition(".")[2]: value for name, value in quantized_stats.items() if name != key}
+    shape = (layer.out_features, layer.in_features)
+    stats |= {
+        "quant_type": key.rpartition("__")[2],
+        "blocksize": 1 << round(math.log2(math.prod(shape) / stats["absmax"].numel())),
+        "dtype": "float16" if layer.compute_dtype == torch.float16 else "bfloat16",
+        "shape": shape,
+    }
+    if "nested_absmax" in stats:
+        stats |= {"nested_blocksize": 256, "nested_dtype": "float32", "nested_offset": 0}
+    return load(cls, data, stats, *args, **kwargs)
 
 
-@library.on_gpu("bitsandbytes.optim.optimizer")
-def _report_paged_state(front: Front, module: Any) -> None:
+def report_paged_state(front: Front, module: Any) -> None:
     """The driver moves managed memory to the host when the card is full, so it cannot be what runs a card out."""
-    from torch.optim.optimizer import register_optimizer_step_post_hook
-
-    from dryfit import _C
 
     gpu, said = front.gpu, set()
 

@@ -1,16 +1,11 @@
 """torch's DeviceMesh: its cost on the host must not grow with the job's size."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
+from torch.distributed import distributed_c10d as c10d
 
-from dryfit._libraries import Library
+from dryfit._torch import Front
 
-if TYPE_CHECKING:
-    from dryfit._torch import Front
-
-library = Library("torch", newest_known="2.16")
-_MESH = "torch.distributed.device_mesh"
 _MANY_RANKS = 256
 
 
@@ -26,8 +21,7 @@ class _RankMap(tuple[int, ...]):
         return tuple, (tuple(self),)
 
 
-@library.on_gpu(_MESH)
-def _share_rank_maps(front: Front, module: Any) -> None:
+def share_rank_maps(front: Front, module: Any) -> None:
     known: dict[tuple[int, ...], _RankMap] = {}
 
     def initialise(original: Any, mesh: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -40,18 +34,10 @@ def _share_rank_maps(front: Front, module: Any) -> None:
         front.patches.wrap(module.DeviceMesh, "__init__", initialise)
 
 
-@library.on_gpu(_MESH)
-def _skip_the_groups_of_others(front: Front, module: Any) -> None:
+def skip_the_groups_of_others(front: Front, new_group: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Each rank asks for every group of the mesh. One that it is not in only uses up a name."""
-    from torch.distributed import distributed_c10d as c10d
-
-    job = front.gpu.job
-
-    def new_group(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        ranks = kwargs.get("ranks")
-        if ranks is None or job.rank in ranks or kwargs.get("use_local_synchronization"):
-            return original(*args, **kwargs)
-        c10d._process_group_name(ranks, use_hashed_name=False)
-        return c10d.GroupMember.NON_GROUP_MEMBER
-
-    front.patches.wrap(module, "new_group", new_group)
+    ranks = kwargs.get("ranks")
+    if ranks is None or front.gpu.job.rank in ranks or kwargs.get("use_local_synchronization"):
+        return new_group(*args, **kwargs)
+    c10d._process_group_name(ranks, use_hashed_name=False)
+    return c10d.GroupMember.NON_GROUP_MEMBER

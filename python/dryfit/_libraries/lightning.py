@@ -1,34 +1,20 @@
 """Lightning: its checkpoints, and its loop of training and validation."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from dryfit._libraries import Library
+import torch
 
-if TYPE_CHECKING:
-    from dryfit._hooks.process import Process
-
-library = Library("lightning", newest_known="2.6")
+from dryfit._hooks.process import Process
 
 
-def save_without_buffer(process: Process, module: Any) -> None:
+def save_without_buffer(process: Process, _original: Any, checkpoint: Any, filepath: Any) -> None:
     """Lightning saves into memory first, where the holes of a checkpoint without contents would be filled in."""
-
-    def save(original: Any, checkpoint: Any, filepath: Any) -> None:
-        process.made_up()
-        if not module._is_local_file_protocol(filepath):
-            process.assume(f"Nothing was written to {filepath}.")
-        elif process.is_sandboxed:
-            module.torch.save(checkpoint, str(filepath).removeprefix("file://"))
-        else:
-            original(checkpoint, filepath)
-
-    process.patches.wrap(module, "_atomic_save", save)
-
-
-library.in_command("lightning.fabric.utilities.cloud_io")(save_without_buffer)
+    process.made_up()
+    if "://" in (path := str(filepath).removeprefix("file://")):
+        process.assume(f"Nothing was written to {filepath}.")
+    else:
+        torch.save(checkpoint, path)
 
 
 def look_ahead(process: Process, module: Any) -> None:
@@ -71,6 +57,3 @@ def look_ahead(process: Process, module: Any) -> None:
     process.patches.wrap(module._FitLoop, "run", fit)
     process.patches.wrap(loop_type, "advance", advance)
     process.patches.wrap(loop_type, "_should_check_val_fx", should_validate)
-
-
-library.in_command("lightning.pytorch.loops.fit_loop")(look_ahead)

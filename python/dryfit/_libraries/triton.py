@@ -1,20 +1,16 @@
 """Triton: a driver that only describes the card, and launches that are recorded and do nothing."""
 
-from __future__ import annotations
-
 import gc
 import inspect
 import types
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from dryfit import _errors
-from dryfit._libraries import Library
+import torch
+from torch._library import custom_ops
 
-if TYPE_CHECKING:
-    from dryfit._torch import Front
-    from dryfit._torch.triton_source import Accesses
-
-library = Library("triton", newest_known="3.9")
+from dryfit import _C, _errors, _rules
+from dryfit._torch import Front
+from dryfit._torch.triton_source import Accesses, source_of
 
 _accesses_by_function: dict[object, Accesses] = {}  # Hashing a kernel itself would compile its dependencies.
 
@@ -36,8 +32,6 @@ class _Compiled:
 
 
 def _launch(kernel: Any, /, *args: Any, grid: Any = None, warmup: Any = None, **kwargs: Any) -> _Compiled:
-    from dryfit import _rules
-    from dryfit._torch.triton_source import Accesses, source_of
 
     while not inspect.isfunction(kernel.fn):  # Autotuners and heuristics wrap the kernel.
         kernel = kernel.fn
@@ -49,20 +43,15 @@ def _launch(kernel: Any, /, *args: Any, grid: Any = None, warmup: Any = None, **
     return _Compiled(kernel)
 
 
-@library.on_gpu("triton.runtime.jit")
-def _catch_launches(front: Front, module: Any) -> None:
-    front.patches.wrap(module.JITFunction, "run", lambda _run, /, *args, **kwargs: _launch(*args, **kwargs))
+def record_launch(_front: Front, _original: Any, /, *args: Any, **kwargs: Any) -> _Compiled:
+    return _launch(*args, **kwargs)
 
 
-@library.on_gpu("triton.runtime.autotuner")
-def _skip_autotuning(front: Front, module: Any) -> None:
-    def run(_run: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> _Compiled:
-        tuner.best_config = tuner.configs[0]  # Some callers read their block sizes from it.
-        if len(tuner.configs) > 1 and tuner.restore_value:
-            front.gpu.assume_throughout("Uncounted: the copies of tensors that Triton holds while it tunes a kernel.")
-        return _launch(tuner, *args, **kwargs)
-
-    front.patches.wrap(module.Autotuner, "run", run)
+def skip_autotuning(front: Front, _original: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> _Compiled:
+    tuner.best_config = tuner.configs[0]  # Some callers read their block sizes from it.
+    if len(tuner.configs) > 1 and tuner.restore_value:
+        front.gpu.assume_throughout("Uncounted: the copies of tensors that Triton holds while it tunes a kernel.")
+    return _launch(tuner, *args, **kwargs)
 
 
 def _launches_kernels(function: Any, seen: set[int]) -> bool:
@@ -80,12 +69,8 @@ def _launches_kernels(function: Any, seen: set[int]) -> bool:
     return any(_launches_kernels(each, seen) for each in named)
 
 
-@library.on_gpu("triton.runtime.jit")
-def _run_operators_that_launch_kernels(front: Front, _module: Any) -> None:
+def run_operators_that_launch_kernels(front: Front, _module: Any) -> None:
     """A custom operator's own code then runs in place of its fake kernel, so its temporaries and launches count."""
-    from torch._library import custom_ops
-
-    from dryfit import _C
 
     def look_at(operator: Any) -> None:
         if _launches_kernels(operator._init_fn, set()):
@@ -101,7 +86,6 @@ def _run_operators_that_launch_kernels(front: Front, _module: Any) -> None:
 
 
 def _device_properties(device: int) -> dict[str, int]:
-    import torch
 
     card = torch.cuda.get_device_properties(device)
     return {
@@ -115,14 +99,8 @@ def _device_properties(device: int) -> dict[str, int]:
     }
 
 
-@library.on_gpu("triton.backends.nvidia.driver")
-def _leave_out_the_compiled_part(front: Front, module: Any) -> None:
+def describe_the_card(front: Front, module: Any) -> None:
     """The driver's Python asks torch about the card. Only its utilities are compiled against the real driver."""
     utilities = types.SimpleNamespace(get_device_properties=_device_properties)
     front.patches.set(module, "CudaUtils", lambda: utilities)
     front.patches.set(module.CudaDriver, "is_active", staticmethod(lambda: True))
-
-
-@library.on_gpu("triton.runtime.driver")
-def _choose_the_driver_afresh(front: Front, module: Any) -> None:
-    front.patches.update(module.driver, _default=None, _active=None)

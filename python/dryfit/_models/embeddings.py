@@ -7,10 +7,11 @@ import torch
 from torch import nn
 
 from dryfit._errors import SkippedCase
+from dryfit._tensors import modules_in
 
 
 class FedEmbeddings:
-    """Stands in for an embedding layer's `forward`, and answers the first lookup of each pass."""
+    """Replaces an embedding layer's `forward`, and answers the first lookup of each pass."""
 
     def __init__(self, layer: nn.Module) -> None:
         self._look_up = layer.forward
@@ -35,9 +36,9 @@ class _FoundError(Exception):
 
 
 def feed(model: nn.Module, inputs: list[torch.Tensor], run: Callable[[], None]) -> tuple[FedEmbeddings, torch.Tensor]:
-    """Finds the layer that looks an input up. Returns its stand-in, and the embeddings of that input."""
+    """Finds the layer that looks an input up. Returns its new `forward`, and the embeddings of that input."""
     sizes = {tensor.numel() for tensor in inputs if not tensor.is_floating_point()}
-    layers = [part for part in model.modules() if isinstance(part, (nn.Embedding, nn.EmbeddingBag))]
+    layers = [part for _, part in modules_in(model) if isinstance(part, (nn.Embedding, nn.EmbeddingBag))]
     if hasattr(type(model), "get_input_embeddings"):
         layers = [model.get_input_embeddings()]  # type: ignore[operator]
     found: list[tuple[nn.Module, torch.Tensor]] = []

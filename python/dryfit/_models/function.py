@@ -16,6 +16,7 @@ from dryfit import _C
 from dryfit._errors import UsageError
 from dryfit._hooks.patches import Patches
 from dryfit._models import torch_model
+from dryfit._tensors import parameters_in
 
 _CONTRACT = "It must return (model, inputs) or (model, inputs, loss_fn); with --input, the model alone will do."
 
@@ -75,7 +76,7 @@ def _make(name: str, function: Callable[..., Any], options: _C.Options) -> torch
     returned, facts = _call(name, function, options)
     if isinstance(returned, torch.nn.Module) and options.input:
         facts.batch, facts.input = options.batch, options.input
-        dtype = next((each.dtype for each in returned.parameters() if each.is_floating_point()), None)
+        dtype = next((each.dtype for each in parameters_in(returned).values() if each.is_floating_point()), None)
         returned = (returned, torch.randn(options.batch, *options.input, dtype=dtype))
     if not isinstance(returned, (tuple, list)) or len(returned) not in (2, 3):
         shown = f"{len(returned)} values" if isinstance(returned, (tuple, list)) else type(returned).__name__

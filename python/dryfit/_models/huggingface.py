@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import functools
-import importlib
+import importlib.util
 import json
 import os
 from typing import Any
@@ -87,12 +87,6 @@ def _model_class(transformers: Any, config: Any) -> Any:
     raise UsageError(f'transformers has no model for {type(config).__name__}. Name a class under "architectures".')
 
 
-def _has_own_head(fields: dict[str, Any], config: Any) -> bool:
-    """The T5 family's classes always tie the output layer, and `from_pretrained` unties it again. Their files tell."""
-    says_untied = fields.get("tie_word_embeddings") is False or fields.get("scale_decoder_outputs") is False
-    return says_untied and config.is_encoder_decoder and getattr(config, "tie_word_embeddings", False)
-
-
 def _untie_head(module: Any, facts: _C.ModelFacts) -> None:
     head = module.get_output_embeddings()
     if head is not None:
@@ -117,6 +111,11 @@ def _keep_every_layer(config: Any, facts: _C.ModelFacts) -> None:
         facts.assumptions = [*facts.assumptions, "LayerDrop skips no layer, as in the costliest steps of a long run."]
 
 
+def _skip_initialization() -> Any:
+    home = "initialization" if importlib.util.find_spec("transformers.initialization") else "modeling_utils"
+    return importlib.import_module(f"transformers.{home}").no_init_weights()
+
+
 def _make(
     model_class: Any, config: Any, has_own_head: bool, quantization: tuple[str, Any] | None, options: _C.Options
 ) -> torch_model.Program:
@@ -125,8 +124,7 @@ def _make(
     if not options.inference:
         _keep_every_layer(config, facts)
     # A real run needs real weights: leftover memory can hold NaNs and denormals, which change its speed.
-    skip_initialization = importlib.import_module("transformers.initialization").no_init_weights
-    with skip_initialization() if _torch.current() else contextlib.nullcontext():
+    with _skip_initialization() if _torch.current() else contextlib.nullcontext():
         module = model_class._from_config(config)
     module.tie_weights()
     if has_own_head:
@@ -149,6 +147,8 @@ def _make(
 
 
 def resolve(name: str) -> _C.Workload:
+    from dryfit._libraries.transformers.loading import has_own_head
+
     path = _config_file(name)
     transformers = require("transformers", "hf:")
     fields = _read_fields(transformers, path)
@@ -157,6 +157,6 @@ def resolve(name: str) -> _C.Workload:
     config = _make_config(transformers, fields)
     config.name_or_path = os.path.expanduser(name)
     make = functools.partial(
-        _make, _model_class(transformers, config), config, _has_own_head(fields, config), quantization
+        _make, _model_class(transformers, config), config, has_own_head(config, fields), quantization
     )
     return _C.Workload(f"hf:{name}", functools.partial(torch_model.build, make))

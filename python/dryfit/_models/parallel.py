@@ -10,6 +10,7 @@ from torch import nn
 
 from dryfit._errors import UsageError
 from dryfit._models.techniques import execute, find_blocks
+from dryfit._tensors import modules_in, parameters_in
 
 
 class Parallel(NamedTuple):
@@ -19,7 +20,7 @@ class Parallel(NamedTuple):
 
 
 def _ddp(module: nn.Module, _mesh: Any, _dtype: torch.dtype | None) -> Parallel:
-    if not any(parameter.requires_grad for parameter in module.parameters()) or not module.training:
+    if not any(parameter.requires_grad for parameter in parameters_in(module).values()) or not module.training:
         return Parallel(module, "Without training, each GPU runs a copy of the model on its own.")
     wrapped = nn.parallel.DistributedDataParallel(module)
     return Parallel(wrapped.forward, "DDP has its default buckets, and reduces the gradients after every micro-batch.")
@@ -28,7 +29,7 @@ def _ddp(module: nn.Module, _mesh: Any, _dtype: torch.dtype | None) -> Parallel:
 def _fsdp(module: nn.Module, _mesh: Any, dtype: torch.dtype | None) -> Parallel:
     blocks = find_blocks(module)
     chosen = {id(block) for block in blocks}
-    names = [name for name, part in module.named_modules() if id(part) in chosen]
+    names = [name for name, part in modules_in(module) if id(part) in chosen]
     parents = list(dict.fromkeys(name.rpartition(".")[0] for name in names))
     is_all_members = [id(child) for parent in parents for child in module.get_submodule(parent).children()] == list(
         map(id, blocks)

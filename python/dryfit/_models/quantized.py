@@ -9,6 +9,7 @@ from torch import nn
 
 from dryfit._errors import UsageError
 from dryfit._models.libraries import require
+from dryfit._tensors import modules_in, parameters_in
 
 _CODE = """\
 import bitsandbytes as bnb
@@ -31,7 +32,7 @@ def is_plain_linear(module: nn.Module) -> bool:
 
 
 def kept_layers(module: Any, skipped: list[str] | None) -> list[str]:
-    layers = {name: part for name, part in module.named_modules() if is_plain_linear(part)}
+    layers = {name: part for name, part in modules_in(module) if is_plain_linear(part)}
     if skipped is not None:
         return [name for name in layers if any(f".{pattern}." in f".{name}." for pattern in skipped)]
     if not hasattr(module, "get_output_embeddings"):
@@ -51,7 +52,7 @@ def bitsandbytes_source(module: nn.Module, settings: Mapping[str, Any]) -> tuple
     require("bitsandbytes", "A quantized model")
     kept = kept_layers(module, settings.get("llm_int8_skip_modules"))
     layers: list[Any] = [
-        part for name, part in module.named_modules() if name and is_plain_linear(part) and name not in kept
+        part for name, part in modules_in(module) if name and is_plain_linear(part) and name not in kept
     ]
     if not layers:
         raise UsageError("--quantize packs the Linear layers inside a model, and this one has none left to pack.")
@@ -74,7 +75,7 @@ def bitsandbytes_source(module: nn.Module, settings: Mapping[str, Any]) -> tuple
         form = f"{kind}{' with double quantization' * is_nested}, computing in {str(dtype).removeprefix('torch.')}"
     chosen += f" and name not in {kept!r}" if kept else ""
     packed = sum(layer.weight.numel() for layer in layers)
-    rest = sum(parameter.numel() for parameter in module.parameters()) - packed
+    rest = sum(parameter.numel() for parameter in parameters_in(module).values()) - packed
     assumption = (
         f"bitsandbytes holds {len(layers)} frozen Linear layers as {form}. The other {rest:,} parameters keep their "
         "dtype; peft's prepare_model_for_kbit_training would widen them, and the activations, to fp32."

@@ -19,6 +19,7 @@ from dryfit import _C, _torch
 from dryfit._errors import UsageError
 from dryfit._models import quantized
 from dryfit._models.libraries import require, require_imports
+from dryfit._tensors import modules_in, parameters_in
 
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 _MOST_KINDS_OF_BLOCK = 3
@@ -50,14 +51,14 @@ def _lora_targets(module: nn.Module, peft: Any) -> tuple[list[str] | str, str]:
         return usual, f"{', '.join(usual)} (peft's default for {model_type})"
     if _is_diffusers_model(module):
         usual = ["to_q", "to_k", "to_v", "to_out.0"]
-        if any(name.endswith(".to_q") for name, _ in module.named_modules()):
+        if any(name.endswith(".to_q") for name, _ in modules_in(module)):
             return usual, f"{', '.join(usual)} (as diffusers' training scripts do)"
     head = module.get_output_embeddings() if _is_transformers_model(module) else None  # type: ignore[operator]
     # MultiheadAttention reads its out_proj's weight without calling it, so an adapter there would never run.
     unused = nn.modules.linear.NonDynamicallyQuantizableLinear
     names = [
         name
-        for name, part in module.named_modules()
+        for name, part in modules_in(module)
         if name and isinstance(part, nn.Linear) and not isinstance(part, unused) and part is not head
     ]
     if not names:
@@ -70,7 +71,7 @@ def _short_targets(module: nn.Module, targets: list[str] | str) -> list[str] | s
     """For a pattern, the last names of the layers that it matches, where those select no others."""
     if not isinstance(targets, str):
         return list(targets)
-    names = [name for name, _ in module.named_modules()]
+    names = [name for name, _ in modules_in(module)]
     matched = [name for name in names if re.fullmatch(targets, name)]
     short = sorted({name.rpartition(".")[2] for name in matched})
     return short if [name for name in names if name.rpartition(".")[2] in short] == matched else targets
@@ -79,7 +80,7 @@ def _short_targets(module: nn.Module, targets: list[str] | str) -> list[str] | s
 def _lora(module: nn.Module, rank: str, facts: _C.ModelFacts) -> Change:
     peft = require("peft", "--lora")
     targets, described = _lora_targets(module, peft)
-    stores_transposed = any(type(part).__name__ == "Conv1D" for part in module.modules())
+    stores_transposed = any(type(part).__name__ == "Conv1D" for _, part in modules_in(module))
     arguments = f"r={rank}, target_modules={_short_targets(module, targets)!r}"
     arguments += ", fan_in_fan_out=True" if stores_transposed else ""
     # peft changes the module in place, and the wrapper that it returns adds nothing to a step.
@@ -88,14 +89,18 @@ def _lora(module: nn.Module, rank: str, facts: _C.ModelFacts) -> Change:
     return Change(facts.lora_code, assumption)
 
 
+def _children(module: nn.Module) -> list[nn.Module]:
+    return list(nn.Module.children(module))
+
+
 def find_blocks(module: nn.Module) -> list[nn.Module]:
     """The outermost members of containers that are more than a single layer."""
     blocks = []
-    for child in module.children():
+    for child in _children(module):
         inner = find_blocks(child)
         is_member = isinstance(module, _CONTAINERS) and not isinstance(child, (nn.ModuleList, nn.ModuleDict))
         is_stage = isinstance(child, nn.Sequential) and len({type(block) for block in inner}) < len(inner)
-        if is_member and not is_stage and any(child.children()) and next(child.parameters(), None) is not None:
+        if is_member and not is_stage and any(_children(child)) and parameters_in(child):
             blocks.append(child)
         else:
             blocks += inner
@@ -104,12 +109,14 @@ def find_blocks(module: nn.Module) -> list[nn.Module]:
 
 def _repeated_blocks(module: nn.Module) -> list[nn.Module]:
     layers = sys.modules.get("transformers.modeling_layers")
-    declared = [part for part in module.modules() if layers and isinstance(part, layers.GradientCheckpointingLayer)]
+    declared = [
+        part for _, part in modules_in(module) if layers and isinstance(part, layers.GradientCheckpointingLayer)
+    ]
     return declared or find_blocks(module)
 
 
 def _plain_stacks(module: nn.Module) -> dict[str, nn.Sequential]:
-    stacks = {name: part for name, part in module.named_modules() if type(part) is nn.Sequential and len(part) > 1}
+    stacks = {name: part for name, part in modules_in(module) if type(part) is nn.Sequential and len(part) > 1}
     if not stacks:
         raise UsageError("--checkpoint found no blocks. Keep the model's layers in an nn.ModuleList or nn.Sequential.")
     return stacks
@@ -155,7 +162,7 @@ def _expression(name: str) -> str:
 
 
 def _blocks_expression(module: nn.Module, blocks: list[nn.Module]) -> str:
-    names = {part: name for name, part in module.named_modules()}
+    names = {part: name for name, part in modules_in(module)}
     terms = []
     for parent_name, group in itertools.groupby(blocks, lambda block: names[block].rpartition(".")[0]):
         members, parent = list(group), module.get_submodule(parent_name)
@@ -186,7 +193,7 @@ def _runs_code(module: nn.Module, count: int) -> tuple[str, int]:
 def _cache_off_code(module: Any) -> str:
     """A recomputed block would add its keys to the cache a second time."""
     owners: dict[int, str] = {}  # Models within a model often share its configuration.
-    for name, part in module.named_modules():
+    for name, part in modules_in(module):
         if _is_transformers_model(part) and getattr(part.config, "use_cache", False):
             owners.setdefault(id(part.config), name)
     return "".join(f"{_expression(name)}.config.use_cache = False\n" for name in owners.values())
@@ -278,7 +285,7 @@ def _liger(module: Any, _value: str, _facts: _C.ModelFacts) -> Change:
 
 def open_to(module: nn.Module) -> list[str]:
     """The techniques that `fit` may try, besides LoRA and checkpointing."""
-    can_quantize = any(name and quantized.is_plain_linear(part) for name, part in module.named_modules())
+    can_quantize = any(name and quantized.is_plain_linear(part) for name, part in modules_in(module))
     is_language_model = _is_transformers_model(module) and module.can_generate()  # type: ignore[operator]
     can_compile = bool(_blocks_to_compile(module))
     return ["quantize"] * can_quantize + ["liger"] * is_language_model + ["compile"] * can_compile

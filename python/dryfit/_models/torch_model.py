@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import itertools
 import weakref
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
@@ -18,7 +17,7 @@ from dryfit._default_device import default_device
 from dryfit._errors import UsageError
 from dryfit._hooks.patches import Patches
 from dryfit._models import embeddings, parallel, techniques
-from dryfit._tensors import tensors_in
+from dryfit._tensors import buffers_in, modules_in, parameters_in, tensors_in
 from dryfit._torch.modules import plain_name
 
 # Inputs under these keys are not what a user means by the input's gradient.
@@ -56,14 +55,18 @@ def default_loss(output: Any) -> torch.Tensor:
 
 def parts_of(module: nn.Module) -> list[_C.ModelPart]:
     return [
-        _C.ModelPart(name, [base.__name__ for base in type(part).__mro__], list(part.named_parameters(recurse=False)))
-        for name, part in module.named_modules()
+        _C.ModelPart(name, [base.__name__ for base in type(part).__mro__], _own_parameters(part))
+        for name, part in modules_in(module)
     ]
+
+
+def _own_parameters(module: nn.Module) -> list[tuple[str, Any]]:
+    return [(name, parameter) for name, parameter in module._parameters.items() if parameter is not None]
 
 
 def _plain_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
     """The tensors that are attributes, but neither parameters nor buffers."""
-    for prefix, part in module.named_modules():
+    for prefix, part in modules_in(module):
         attributes = vars(part)
         for name in sorted(attributes.keys() - _IN_EVERY_MODULE):
             if isinstance(value := attributes[name], torch.Tensor):
@@ -104,12 +107,12 @@ def _twin(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 def _placed(module: nn.Module, device: torch.device, new: Container[int]) -> nn.Module:
     """The module itself if it was just built. Otherwise it is the user's, so a copy."""
-    state = list(itertools.chain(module.parameters(), module.buffers()))
+    state = [*parameters_in(module).values(), *buffers_in(module).values()]
     front = _torch.current()
     was_moved = front is not None and front.moves.were_on_host(module)
     if state and not was_moved and all(_C.is_virtual(tensor) for tensor in state):
         return module
-    is_new = all(id(part) in new for part in itertools.chain(module.modules(), module.parameters()))
+    is_new = all(id(part) in new for _, part in (*modules_in(module), *parameters_in(module).items()))
     if is_new and not any(tensor.is_meta for tensor in state):
         return module.to(device)
     twins: dict[int, Any] = {id(value): value.detach() for _, value in _plain_tensors(module) if not value.is_leaf}
@@ -157,7 +160,7 @@ class TorchModel:
         self.module = _placed(program.module, device, new)
         # A loss function may reach the user's own parameters, as weight decay does.
         is_copy = self.module is not program.module
-        self._originals = list(program.module.parameters()) if is_copy and program.loss_fn else []
+        self._originals = list(parameters_in(program.module).values()) if is_copy and program.loss_fn else []
         self._embeddings: embeddings.FedEmbeddings | None = None
         self._device = device
         self._call: Callable[..., Any] = self.module
@@ -171,21 +174,21 @@ class TorchModel:
         )
         self._convert_inputs(lambda tensor: _moved(tensor, device))
         self._leaves = [_moved_sequence(leaf, device) for leaf in self._leaves]
-        if any(nn.parameter.is_lazy(parameter) for parameter in self.module.parameters()):
+        if any(nn.parameter.is_lazy(parameter) for parameter in parameters_in(self.module).values()):
             with torch.no_grad(), _torch.untracked():
                 self.predict(self.inputs())
 
     def parameters(self) -> list[tuple[str, torch.Tensor]]:
         named: list[tuple[str, torch.Tensor]] = [
-            (plain_name(name), each) for name, each in self.module.named_parameters()
+            (plain_name(name), each) for name, each in parameters_in(self.module).items()
         ]
         if isinstance(self._loss_fn, nn.Module) and self._trains_loss_fn:
             own = {id(parameter) for _, parameter in named}
-            named += [entry for entry in self._loss_fn.named_parameters("loss_fn") if id(entry[1]) not in own]
+            named += [entry for entry in parameters_in(self._loss_fn, "loss_fn").items() if id(entry[1]) not in own]
         return named
 
     def buffers(self) -> list[tuple[str, torch.Tensor]]:
-        return [*self.module.named_buffers(), *_plain_tensors(self.module)]
+        return [*buffers_in(self.module).items(), *_plain_tensors(self.module)]
 
     def inputs(self) -> list[torch.Tensor]:
         return [leaf for leaf in self._leaves if isinstance(leaf, torch.Tensor)]
@@ -198,7 +201,7 @@ class TorchModel:
 
     def cast(self, dtype: torch.dtype) -> None:
         self.module.to(dtype)
-        if isinstance(self._loss_fn, nn.Module) and any(True for _ in self._loss_fn.parameters()):
+        if isinstance(self._loss_fn, nn.Module) and parameters_in(self._loss_fn):
             self._loss_fn.to(dtype)
         self._convert_inputs(
             lambda tensor: (
@@ -223,7 +226,9 @@ class TorchModel:
         self._call, assumption, self._facts.parallel_code = parallel.parallelize(self.module, kind, mixed_dtype)
         self._assume(assumption)
         self._trains_loss_fn = False  # One optimizer cannot mix sharded parameters with whole ones.
-        if isinstance(self._loss_fn, nn.Module) and any(each.requires_grad for each in self._loss_fn.parameters()):
+        if isinstance(self._loss_fn, nn.Module) and any(
+            each.requires_grad for each in parameters_in(self._loss_fn).values()
+        ):
             self._assume("The parameters of loss_fn stay whole on each GPU, and have no optimizer state.")
 
     def put_in_eval(self, part: str) -> None:

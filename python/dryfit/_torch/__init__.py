@@ -4,7 +4,8 @@ import contextlib
 import gc
 from collections.abc import Callable, Iterator
 
-from dryfit import _C, _errors, _libraries
+from dryfit import _C, _errors
+from dryfit._hooks import adapting
 from dryfit._hooks.imports import ImportHooks
 from dryfit._hooks.patches import Patches
 from dryfit._torch import (
@@ -13,9 +14,9 @@ from dryfit._torch import (
     cuda,
     cudnn,
     distributed,
+    extensions,
     foreign,
     graphs,
-    kernels,
     modules,
     moves,
     packing,
@@ -31,7 +32,7 @@ _open: "Front | None" = None
 
 
 class Front:
-    """The C++ library makes one when a virtual GPU opens."""
+    """The Python side of an open virtual GPU. The C++ library makes one as that opens."""
 
     def __init__(self, gpu: _C.VirtualGpu) -> None:
         global _open
@@ -43,10 +44,11 @@ class Front:
         self.patches = patches = Patches()  # Import hooks go on adding to it.
         with contextlib.ExitStack() as on_failure:
             on_failure.push(patches)
+            self.imports = ImportHooks(patches)
+            adapting.prepare_gpu(self)
             cuda.install(patches, gpu)
             cudnn.install(patches)
-            self.imports = ImportHooks(patches)
-            kernels.install(patches, gpu, self.imports)
+            extensions.install(patches, self.imports)
             foreign.install(patches)
             distributed.install(patches, gpu, self.imports, lambda: self.on_join())
             self.savers = savers.Savers(patches, gpu, self.imports)
@@ -58,8 +60,7 @@ class Front:
             self.compiler = compiling.Compiler(patches, gpu, self.imports, self.modules)
             gc.callbacks.append(_note_collection)
             patches.callback(gc.callbacks.remove, _note_collection)
-            for library in _libraries.libraries():
-                library.install_on_gpu(self)
+            adapting.adapt_gpu(self)
             on_failure.pop_all()
         _open = self
 

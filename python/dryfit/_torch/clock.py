@@ -16,16 +16,11 @@ from dryfit._hooks.patches import Patches
 _UNITS_IN_A_SECOND = {"time": 1, "perf_counter": 1, "time_ns": 10**9, "perf_counter_ns": 10**9}
 
 
-@functools.cache
-def _is_users(file: str) -> bool:
-    if _errors.is_ours(file) or _errors.is_plumbing(file):
-        return False
-    return not _errors.is_installed(file)
-
-
 @ModuleSearch
 def _modules_with_our_clock(names: dict[str, Any]) -> bool:
-    return names.get("__name__") in ("time", "timeit", "__main__") or _is_users(names.get("__file__") or "<frozen>")
+    return names.get("__name__") in ("time", "timeit", "__main__") or _errors.is_users(
+        names.get("__file__") or "<frozen>"
+    )
 
 
 class _Replacement:
@@ -71,7 +66,7 @@ class ScriptClock:
         if not self._is_open or caller is None:
             return False
         package = (caller.f_globals.get("__package__") or "").partition(".")[0]
-        return _is_users(caller.f_code.co_filename) or "" != package == self.own_package
+        return _errors.is_users(caller.f_code.co_filename) or "" != package == self.own_package
 
     def _read(self, origin: float, units: int) -> float:
         with self._lock:

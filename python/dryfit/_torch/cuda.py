@@ -98,7 +98,7 @@ def _install_device(patches: Patches, gpu: _C.VirtualGpu) -> None:
         # torch starts the virtual GPU as it would a real one. Calls that wait for a real one go on waiting.
         _initialized=False,
         _queued_calls=[],
-        _lazy_seed_tracker=type(torch.cuda._lazy_seed_tracker)(),
+        _lazy_seed_tracker=torch._utils._LazySeedTracker(),
         _cached_device_count=count,
         _is_in_bad_fork=lambda: False,
         _exchange_device=select_device,

@@ -121,7 +121,7 @@ def install(patches: Patches, steps: StepFinder) -> None:
         _has_Standard_Deleter=lambda storage: _C.owns_memory(storage),
         _free_And_Remove_DeleterFn=lambda storage: _C.disown_memory(storage),
     )
-    patches.set(CUDAGraph, "steps", steps)
+    patches.create(CUDAGraph, "steps", steps)
     patches.set(torch.cuda.graph, "default_capture_stream", None)
     if "enable_annotations" in inspect.signature(torch.cuda.graph).parameters:  # They would ask the driver.
         patches.force(torch.cuda.graph, "__init__", enable_annotations=False)

@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import itertools
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from torch import nn
 
 from dryfit import _C
 from dryfit._hooks.patches import Patches
-from dryfit._tensors import tensors_in
+from dryfit._tensors import buffers_in, modules_in, parameters_in, tensors_in
 
 _COMPILED = "_orig_mod"
 
@@ -23,10 +22,6 @@ class _Entry(NamedTuple):
     is_root: bool
     is_helper: bool  # Outside any model's tree. What it does inside a layer is that layer's.
     forgetter: "weakref.ref[nn.Module]"  # Its callback drops the entry when the module goes.
-
-
-def _join(prefix: str, name: str) -> str:
-    return f"{prefix}.{name}" if prefix and name else prefix or name
 
 
 def plain_name(name: str) -> str:
@@ -86,11 +81,11 @@ class ModuleTracker:
         for prefix, reference in reversed(self._roots):
             if (root := reference()) is None:
                 continue
-            for name, parameter in root.named_parameters(prefix):
+            for name, parameter in parameters_in(root, prefix).items():
                 if parameter.is_cuda and id(parameter) not in names and not nn.parameter.is_lazy(parameter):
                     names[id(parameter)] = plain_name(name)
                     self._gpu.add_parameter(parameter, plain_name(name))
-            for name, buffer in root.named_buffers(prefix):
+            for name, buffer in buffers_in(root, prefix).items():
                 self._gpu.label(buffer, _C.Category.buffers, plain_name(name))
         return names
 
@@ -115,7 +110,7 @@ class ModuleTracker:
 
     def weights(self) -> list[nn.Parameter]:
         roots = (reference() for _, reference in self._roots)
-        return [weight for root in roots if root is not None for weight in root.parameters()]
+        return [weight for root in roots if root is not None for weight in parameters_in(root).values()]
 
     def index_of(self, module: nn.Module) -> int:
         return self._entries[id(module)].module if id(module) in self._entries else -1
@@ -138,7 +133,7 @@ class ModuleTracker:
     def _meet(self, module: nn.Module) -> _Entry:
         """A module seen for the first time: a model, or a passing helper such as a loss or a transform."""
         prefix = type(module).__name__
-        is_model = any(tensor.is_cuda for tensor in itertools.chain(module.parameters(), module.buffers()))
+        is_model = any(tensor.is_cuda for tensor in tensors_in((parameters_in(module), buffers_in(module))))
         if is_model:
             self._named[prefix] += 1
             prefix += f"#{self._named[prefix]}" if self._named[prefix] > 1 else ""
@@ -149,8 +144,8 @@ class ModuleTracker:
 
     def _declare(self, root: nn.Module, prefix: str, *, is_model: bool, is_root: bool) -> _Entry:
         indices: dict[str, int] = {}
-        for name, module in root.named_modules():
-            key = (plain_name(_join(prefix, name)), type(module._modules.get(_COMPILED, module)).__name__)
+        for name, module in modules_in(root):
+            key = (plain_name(f"{prefix}.{name}".strip(".")), type(module._modules.get(_COMPILED, module)).__name__)
             if key not in self._indices:
                 parent = indices[name.rpartition(".")[0]] if name else -1
                 self._indices[key] = _C.declare_module(*key, parent)

@@ -8,6 +8,7 @@ from torch import nn
 
 from dryfit import _C
 from dryfit._hooks.patches import Patches
+from dryfit._tensors import modules_in
 
 
 class _HostState:
@@ -74,7 +75,7 @@ class Moves:
             state.restore()
 
     def _states_of(self, model: nn.Module) -> list[_HostState]:
-        known = ((module, self._states.get(id(module))) for module in model.modules())
+        known = ((module, self._states.get(id(module))) for _, module in modules_in(model))
         return [state for module, state in known if state is not None and state.module() is module]
 
     def _restore(self) -> None:

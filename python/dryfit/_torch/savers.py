@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import io
-import itertools
 import os
 import pickle
 import sys
@@ -17,6 +16,7 @@ from torch.utils import _pytree as pytree
 from dryfit import _C
 from dryfit._hooks.imports import ImportHooks
 from dryfit._hooks.patches import Patches
+from dryfit._tensors import buffers_in, parameters_in
 
 # Written in place of a checkpoint that goes to an open file or a buffer, so that it is known wherever it ends up.
 PLACEHOLDER = b"dryfit skipped a checkpoint of tensors without contents"
@@ -40,7 +40,7 @@ class _Inspector(pickle.Pickler):
 
 
 def lacks_contents(value: object) -> bool:
-    if isinstance(value, torch.nn.Module) and lacks_contents([*itertools.chain(value.parameters(), value.buffers())]):
+    if isinstance(value, torch.nn.Module) and lacks_contents([parameters_in(value), buffers_in(value)]):
         return True
     inspector = _Inspector(io.BytesIO(), pickle.HIGHEST_PROTOCOL)
     try:
@@ -153,7 +153,7 @@ class Savers:
         """These are guarded whole: without its weights, a real checkpoint would still get this run's other files."""
 
         def applies(saver: Any, *_: Any, **__: Any) -> bool:
-            return not isinstance(saver, torch.nn.Module) or lacks_contents(list(saver.parameters()))
+            return not isinstance(saver, torch.nn.Module) or lacks_contents(parameters_in(saver))
 
         for method in methods:
             self.guard(owner, method, applies)

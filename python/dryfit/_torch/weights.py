@@ -9,17 +9,11 @@ import torch
 from torch import nn
 from torch.utils import _pytree as pytree
 
-from dryfit import _C
+from dryfit import _C, _weight_files
 from dryfit._hooks.patches import Patches
 from dryfit._hooks.process import Process
 from dryfit._tensors import tensors_in
 from dryfit._torch.savers import Savers
-
-_LARGE_FILE_BYTES = 64 << 20
-
-
-def is_large_file(path: Any) -> bool:
-    return isinstance(path, (str, os.PathLike)) and os.path.isfile(path) and os.path.getsize(path) >= _LARGE_FILE_BYTES
 
 
 def _empty_parameter(_module: nn.Module, _name: str, parameter: nn.Parameter | None) -> None:
@@ -54,6 +48,16 @@ def _count_as_read(tensor: torch.Tensor) -> None:
             vars(storage)["_as_read"] = torch.empty(storage.nbytes(), dtype=torch.uint8, device="cpu")
 
 
+def _empty_weights(path: Any, loaded: Any) -> None:
+    """A checkpoint may hold several state dicts, and data beside them."""
+    if isinstance(loaded, dict):
+        tensors = {name: value for name, value in loaded.items() if isinstance(name, str) and torch.is_tensor(value)}
+        for name in _weight_files.weights_among(path, {name: each.numel() for name, each in tensors.items()}):
+            _C.leave_without_contents(tensors[name])
+        for value in loaded.values():
+            _empty_weights(path, value)
+
+
 def _guard_load(process: Process, savers: Savers) -> None:
     load = torch.load
 
@@ -64,11 +68,11 @@ def _guard_load(process: Process, savers: Savers) -> None:
             device = map_location if isinstance(map_location, (str, torch.device)) else "cuda"
             return pytree.tree_map_only(torch.Tensor, lambda tensor: _unwritten(tensor, device), outline)
         is_mappable = isinstance(f, (str, os.PathLike)) and zipfile.is_zipfile(f)
-        is_light = is_mappable and is_large_file(f)
+        is_light = is_mappable and _weight_files.is_large(f)
         loaded = load(f, map_location, *args, **({**kwargs, "mmap": True} if is_light else kwargs))
-        for tensor in tensors_in(loaded) if is_light else ():
-            _C.leave_without_contents(tensor)
-            if not kwargs.get("mmap"):
+        if is_light:
+            _empty_weights(f, loaded)
+            for tensor in () if kwargs.get("mmap") else tensors_in(loaded):
                 _count_as_read(tensor)
         if isinstance(f, (str, os.PathLike)) and isinstance(loaded, dict):
             again = {**kwargs, "mmap": is_mappable}

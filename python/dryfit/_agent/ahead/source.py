@@ -29,14 +29,9 @@ _MODEL = re.compile("model|net|generat|sampl|encod|decod|forward|predict", re.IG
 Line = tuple[str, int]
 
 
-@functools.cache
-def _is_users(file: str) -> bool:
-    return not (_errors.is_ours(file) or _errors.is_plumbing(file) or _errors.is_installed(file))
-
-
 def _user_frames() -> list[FrameType]:
     """Innermost first."""
-    return [frame for frame, _ in traceback.walk_stack(sys._getframe()) if _is_users(frame.f_code.co_filename)]
+    return [frame for frame, _ in traceback.walk_stack(sys._getframe()) if _errors.is_users(frame.f_code.co_filename)]
 
 
 def running_lines() -> tuple[Line, ...]:
@@ -190,7 +185,7 @@ def _kinds_in(node: Any, scope: dict[str, Any], depth: int = 0) -> set[str]:
             kinds.add(THAW)
         if inspect.isfunction(callee) or inspect.ismethod(callee):
             function = inspect.unwrap(callee)
-            if hasattr(function, "__code__") and _is_users(function.__code__.co_filename):
+            if hasattr(function, "__code__") and _errors.is_users(function.__code__.co_filename):
                 found = kinds_of(function, getattr(callee, "__self__", None), depth + 1)
                 kinds |= found - {THAW} if says_false else found
                 continue
@@ -286,7 +281,7 @@ def _loops_out_of_sight() -> bool:
         if not linecache.getlines(file):
             return True
         loops = (node for node in _own_nodes(_body_of(frame.f_code)) if isinstance(node, ast.For | ast.While))
-        if not _is_users(file) and any(_holds(loop, line) for loop in loops):
+        if not _errors.is_users(file) and any(_holds(loop, line) for loop in loops):
             return True
         if frame.f_globals.get("__name__") == "__main__" and frame.f_code.co_name == "<module>":
             break
@@ -322,7 +317,9 @@ def thaws_in_hooks(owners: list[Any]) -> list[Landmark]:
     for owner in owners:
         for name, hook in inspect.getmembers(type(owner), inspect.isfunction):
             code = hook.__code__
-            is_hook = re.fullmatch(r"on_\w*(epoch|step|batch)\w*|training_step", name) and _is_users(code.co_filename)
+            is_hook = re.fullmatch(r"on_\w*(epoch|step|batch)\w*|training_step", name) and _errors.is_users(
+                code.co_filename
+            )
             if (is_hook or name == "finetune_function") and THAW in kinds_of(hook, owner):
                 landmarks.append(Landmark(THAW, code.co_filename, code.co_firstlineno, 0, True, 1))
     return landmarks

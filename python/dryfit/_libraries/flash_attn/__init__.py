@@ -1,32 +1,24 @@
 """flash-attn 2 and 3, whether installed, missing, or asked for as a kernel from the Hub.
 
-kernels.py repeats its host code. An installed package reaches that through compiled.py. The other modules stand in
+host_code.py repeats its host code. An installed package reaches that through compiled.py. The other modules stand in
 for the package.
 """
-
-from __future__ import annotations
 
 import importlib
 import re
 import sys
 import types
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from dryfit._libraries import Library
-
-if TYPE_CHECKING:
-    from dryfit._torch import Front
-
-library = Library("flash_attn", newest_known="2.8")
+from dryfit import _C, _errors
+from dryfit._libraries.flash_attn.finder import Finder, fill
+from dryfit._torch import Front
 
 _ON_THE_HUB = re.compile(r"[\w.-]+/(?:vllm-)?flash[-_]att(?:n|ention)[-_]?([23]?)(?:-hopper)?")
 _OPERATORS = ("dryfit_flash_attn::", "flash_attn::_flash_attn", "flash_attn_3::_flash_attn")
 
 
-@library.on_gpu("torch")
-def _stand_in_when_missing(front: Front, _torch: Any) -> None:
-    from dryfit import _C
-    from dryfit._libraries.flash_attn.finder import Finder
+def stand_in_when_missing(front: Front, _torch: Any) -> None:
 
     finder: Any = Finder(front.gpu.assume)
     sys.meta_path.append(finder)
@@ -35,21 +27,18 @@ def _stand_in_when_missing(front: Front, _torch: Any) -> None:
         _C.run_own_kernels(prefix)
 
 
-def _replace_compiled_module(front: Front, interface: Any, version: int) -> None:
+def replace_compiled_module(front: Front, interface: Any) -> None:
     from dryfit._libraries.flash_attn import compiled
 
     names = ("flash_attn_gpu", "flash_attn_cuda", "flash_attn_3_gpu", "flash_attn_3_cuda")  # As its releases named it.
-    for name in filter(vars(interface).__contains__, names):
-        front.patches.set(interface, name, compiled if version == 2 else compiled.VERSION_3)
+    found = [name for name in names if name in vars(interface)]
+    if not found and not _errors.is_ours(interface.__file__):
+        raise AttributeError(names[0])
+    for name in found:
+        front.patches.set(interface, name, compiled if interface.__package__ == "flash_attn" else compiled.VERSION_3)
 
 
-library.on_gpu("flash_attn.flash_attn_interface")(lambda front, module: _replace_compiled_module(front, module, 2))
-library.on_gpu("flash_attn_interface")(lambda front, module: _replace_compiled_module(front, module, 3))
-library.on_gpu("flash_attn_3.flash_attn_interface")(lambda front, module: _replace_compiled_module(front, module, 3))
-
-
-@library.on_gpu("torch.nn.attention._fa3")
-def _serve_torchs_own_attention(front: Front, module: Any) -> None:
+def serve_torch(front: Front, module: Any) -> None:
     """After activate_flash_attention_impl("FA3"), torch's attention calls the compiled kernels directly."""
 
     def load_kernels(_original: Any, _module_path: str) -> None:
@@ -64,9 +53,7 @@ def _serve_torchs_own_attention(front: Front, module: Any) -> None:
     front.patches.wrap(module, "_fa3_import_module", load_kernels)
 
 
-@library.on_gpu("torch.nn.attention.varlen")
-def _serve_torchs_varying_lengths(front: Front, module: Any) -> None:
-    from dryfit import _C
+def serve_varying_lengths(front: Front, module: Any) -> None:
 
     def stand_in(name: str) -> dict[None, Any]:
         # Many programs import torch's module and never call it.
@@ -79,18 +66,16 @@ def _serve_torchs_varying_lengths(front: Front, module: Any) -> None:
 
 def hub_kernel(repository: str) -> types.ModuleType | None:
     """The stand-in for this repository of the Hub, if it is a build of flash-attn."""
-    from dryfit._libraries.flash_attn.finder import fill
 
     if not (match := _ON_THE_HUB.fullmatch(repository)):
         return None
-    kernel: Any = fill(types.ModuleType(repository), f"version{match[1] or 2}")
+    kernel: Any = fill(types.ModuleType(repository), f"flash_attn.version{match[1] or 2}")
     kernel.flash_attn_interface = kernel
     return kernel  # type: ignore[no-any-return]
 
 
 def require(version: int) -> None:
     """Imports the package, or its stand-in, for a library that has been told to use it."""
-    from dryfit._libraries.flash_attn.finder import Finder
 
     finder = next(each for each in sys.meta_path if isinstance(each, Finder))
     was_needed, finder.is_needed = finder.is_needed, True

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dryfit._libraries.flash_attn.kernels import Attention, attend_to_cache
+from dryfit._libraries.flash_attn.host_code import Attention, attend_to_cache
 
 
 def _forward_2(attention: Attention, out: Tensor | None, dropout: float, returns_scores: bool) -> list[Tensor]:

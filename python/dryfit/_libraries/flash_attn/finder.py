@@ -16,18 +16,10 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from dryfit import _errors
+from dryfit._hooks import manifest
 
 SWITCH = "DRYFIT_FLASH_ATTN"
-# Each module that is stood in for, and the module here that has its functions.
-_SOURCES = {
-    "flash_attn": "version2",
-    "flash_attn.flash_attn_interface": "version2",
-    "flash_attn.bert_padding": "padding",
-    "flash_attn_2_cuda": "compiled",
-    "flash_attn_interface": "version3",
-    "flash_attn_3": "version3",
-    "flash_attn_3.flash_attn_interface": "version3",
-}
+_SOURCES = {name: source for library in manifest.LIBRARIES for name, source in library.stand_ins.items()}
 _CATCH_A_FAILED_IMPORT = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 _STOOD_IN = "flash-attn is not installed here, and dryfit stood in for it. The real machine needs it."
 _FELL_BACK = (
@@ -75,13 +67,13 @@ def _is_the_users_question(frames: list[FrameType]) -> bool:
     """Many libraries look for the package as they are imported, and never use it."""
     for frame in frames:
         file = frame.f_code.co_filename
-        if not (_errors.is_plumbing(file) or _errors.is_installed(file)):
+        if _errors.is_users(file):
             return "flash" in linecache.getline(file, frame.f_lineno).lower()
     return False
 
 
 def fill(module: ModuleType, source: str) -> ModuleType:
-    functions = vars(importlib.import_module(f"{__package__}.{source}"))
+    functions = vars(importlib.import_module(f"dryfit._libraries.{source}"))
     vars(module).update({name: value for name, value in functions.items() if name == "__version__" or name[0] != "_"})
     return module
 

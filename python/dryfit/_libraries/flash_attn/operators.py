@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dryfit._libraries.flash_attn.kernels import Attention, log_sums_for, output_for
+from dryfit._libraries.flash_attn.host_code import Attention, log_sums_for, output_for
 
 _SETTINGS = (
     "Tensor? offsets_q, Tensor? offsets_k, SymInt longest_q, SymInt longest_k, int version, bool causal, SymInt left, "

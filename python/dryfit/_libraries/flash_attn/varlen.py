@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import current_flash_attention_impl
 
-from dryfit._libraries.flash_attn.kernels import Attention
+from dryfit._libraries.flash_attn.host_code import Attention
 
 
 def _attention(tensors: tuple[Tensor, ...], lengths: tuple[Any, ...], causal: bool, window: Any) -> Attention:

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional
 
-from dryfit._libraries.flash_attn import kernels, operators
+from dryfit._libraries.flash_attn import host_code, operators
 
 __version__ = "2.8.3"
 _WHOLE = (-1, -1)
@@ -122,5 +122,5 @@ def flash_attn_with_kvcache(
     num_splits: int = 0,
     return_softmax_lse: bool = False,
 ) -> Any:
-    results = kernels.attend_to_cache(2, q, (k_cache, v_cache), k, cache_seqlens, block_table, causal, window_size)
+    results = host_code.attend_to_cache(2, q, (k_cache, v_cache), k, cache_seqlens, block_table, causal, window_size)
     return results if return_softmax_lse else results[0]

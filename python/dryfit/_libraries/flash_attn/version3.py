@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from dryfit._libraries.flash_attn import kernels, operators
+from dryfit._libraries.flash_attn import host_code, operators
 
 __version__ = "3.0.0"
 _WHOLE = (-1, -1)
@@ -87,5 +87,5 @@ def flash_attn_with_kvcache(
     return_softmax_lse: bool = False,
     **_settings: Any,
 ) -> Any:
-    results = kernels.attend_to_cache(3, q, (k_cache, v_cache), k, cache_seqlens, page_table, causal, window_size)
+    results = host_code.attend_to_cache(3, q, (k_cache, v_cache), k, cache_seqlens, page_table, causal, window_size)
     return results if return_softmax_lse else results[0]

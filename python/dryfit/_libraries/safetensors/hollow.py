@@ -5,12 +5,23 @@ import os
 import struct
 from typing import IO, Any
 
-# src/launch/delivery.cpp never delivers a file whose header starts like this.
 _MARKER = {"dryfit": "no weights"}
 _START = b'{"__metadata__":{"dryfit":"no weights"'
 CONFIGURATION_ALONE = "{} has no weights to read, so the model is built from its configuration alone."
+NOT_DOWNLOADED = "No weights were downloaded: the headers of their safetensors files gave the shapes."
 LENGTH = struct.Struct("<Q")
 """The header's length, with which the file starts."""
+
+
+def read_header(path: Any) -> Any:
+    with open(path, "rb") as file:
+        return json.loads(file.read(*LENGTH.unpack(file.read(LENGTH.size))))
+
+
+def sizes_in(header: dict[str, Any]) -> dict[str, int]:
+    """Each tensor's bytes."""
+    offsets = {name: entry["data_offsets"] for name, entry in header.items() if name != "__metadata__"}
+    return {name: end - start for name, (start, end) in offsets.items()}
 
 
 def write_header(file: IO[bytes], header: dict[str, Any]) -> int:
@@ -18,8 +29,7 @@ def write_header(file: IO[bytes], header: dict[str, Any]) -> int:
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % LENGTH.size)
     start = file.write(LENGTH.pack(len(text)) + text)
-    ends = (entry["data_offsets"][1] for name, entry in header.items() if name != "__metadata__")
-    file.truncate(start + max(ends, default=0))
+    file.truncate(start + sum(sizes_in(header).values()))
     return start
 
 

@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 
 from dryfit import _C, _errors
 from dryfit._hooks.patches import Patches
-from dryfit._torch.compiling import caches, choices, kernels, origins
+from dryfit._torch.compiling import caches, choices, fused, origins
 from dryfit._torch.modules import ModuleTracker
 
 _QUIET_SECONDS = 2
@@ -144,5 +144,5 @@ def install(patches: Patches, gpu: _C.VirtualGpu, modules: ModuleTracker, warn: 
     patches.wrap(compile_fx, "compile_fx", backend.compile)
     patches.wrap(compile_fx, "_compile_fx_inner", backend.compile_backward)
     patches.set(
-        async_compile.AsyncCompile, "triton", lambda _, name, text, **__: kernels.FusedKernel(name, text, tracker)
+        async_compile.AsyncCompile, "triton", lambda _, name, text, **__: fused.FusedKernel(name, text, tracker)
     )

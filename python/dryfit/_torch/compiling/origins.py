@@ -51,7 +51,7 @@ class Call:
 
 def _users_lines(node: torch.fx.Node) -> list[tuple[str, int, str]]:
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    users = [frame for frame in frames if not (_errors.is_ours(frame[0]) or _errors.is_plumbing(frame[0]))]
+    users = [frame for frame in frames if _errors.is_model_code(frame[0])]
     return [(_errors.short_path(file), int(line), function) for file, line, function in users]
 
 
@@ -82,7 +82,7 @@ class Tracker:
         self._running: Call | None = None
         self._number = -1
         self._calls_by_autograd_node: dict[int, Call] = {}
-        patches.set(torch, "_dryfit_at", functools.partial(self._arrive))
+        patches.create(torch, "_dryfit_at", self._arrive)  # The generated code calls it.
         patches.wrap(scheduler.Scheduler, "enter_context", _write_origin)
         patches.wrap(output_code.CompiledFxGraph, "__call__", self._run_graph)
         patches.wrap(nn_module, "record_nn_module_stack", self._meet_module)

@@ -43,6 +43,6 @@ def _catch_extensions(patches: Patches, imports: ImportHooks) -> None:
     imports.after_each_extension(guard)
 
 
-def install(patches: Patches, gpu: _C.VirtualGpu, imports: ImportHooks) -> None:
+def install(patches: Patches, imports: ImportHooks) -> None:
     patches.enter_context(torch.jit.optimized_execution(False))  # TorchScript's fuser would compile CUDA code.
     _catch_extensions(patches, imports)

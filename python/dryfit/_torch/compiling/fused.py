@@ -1,4 +1,4 @@
-"""Stands in for the Triton kernels that Inductor generates. Their source tells what they move and compute."""
+"""Records the Triton kernels that Inductor generates. Their source tells what they move and compute."""
 
 import ast
 import contextlib

@@ -120,7 +120,7 @@ class Attention:
         """With too few queries to fill the card, the keys are split among its multiprocessors too."""
         slots = 2 * self.card.multi_processor_count
         tiles = self.batch * self.heads * -(-self.longest_q // 64)
-        if self.longest_q == 1 and not self.is_local:  # A group's heads then stand in for the queries.
+        if self.longest_q == 1 and not self.is_local:  # A group's heads then take the place of the queries.
             tiles = self.batch * self.k.shape[-2]
         blocks = -(-self.longest_k // (256 if self.width <= 64 else 128 if self.width <= 128 else 64))
         if tiles >= 0.8 * slots or not tiles * blocks:
