@@ -10,9 +10,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION
 endif()
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${library_folder}/${torch}")
 
-dryfit_part(objects_${torch} compat device workload plan measure operators)
+dryfit_part(objects_${torch} compat device workload measure operators)
 target_sources(objects_${torch} PRIVATE engine.cpp)
-set_source_files_properties(engine.cpp PROPERTIES UNITY_GROUP plan)
+set_source_files_properties(engine.cpp PROPERTIES UNITY_GROUP workload)
 target_link_libraries(objects_${torch} PUBLIC dryfit::torch_cpu)
 target_precompile_headers(objects_${torch} PRIVATE precompiled.h)
 

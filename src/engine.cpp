@@ -14,7 +14,6 @@ int main(int argc, const char* const* argv) {
   static constexpr Engine kEngine = {.estimate = estimate,
                                      .check = check,
                                      .estimate_cases = estimate_cases,
-                                     .choose_goal = choose_goal,
                                      .fit = fit,
                                      .fit_on_every_gpu = fit_on_every_gpu,
                                      .find_cheapest = find_cheapest,

@@ -17,6 +17,7 @@
 #include "dryfit/lean.h"
 #include "dryfit/linear_operator.h"
 #include "dryfit/measurement.h"
+#include "dryfit/model_facts.h"
 #include "dryfit/module_workload.h"
 #include "dryfit/operator_analysis.h"
 #include "dryfit/operator_report.h"

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "dryfit/error.h"
@@ -51,9 +50,6 @@ class SkippedCase : public UsageError {
 
 /// Throws UsageError for a value out of range, an unknown name, or options that conflict.
 void validate(const Options& options);
-
-/// The options in force that say what is differentiated and how, as a report's settings.
-std::vector<std::pair<std::string, std::string>> gradient_settings(const Options& options);
 
 std::vector<std::string> precision_names();
 std::vector<std::string> optimizer_names();

@@ -20,15 +20,9 @@
 
 namespace dryfit {
 
-/// What `load` returns. Programs visit every alternative, so it gains no more.
-using AnyResult = std::variant<Estimate, Comparison, Study, Profile, OperatorReport>;
-
 /// Any result that has a page and tables. Later versions may add alternatives.
-struct Reportable : std::variant<Estimate, Comparison, Study, Profile, OperatorReport, Fit, std::vector<Fit>,
-                                 ReplayResult, CaseComparison, WhatIf, Cheapest> {
-  using variant::variant;
-  Reportable(AnyResult result);
-};
+using AnyResult = std::variant<Estimate, Comparison, Study, Profile, OperatorReport, Fit, std::vector<Fit>,
+                               ReplayResult, CaseComparison, WhatIf, Cheapest>;
 
 /// Reads whatever `--save` wrote. A Recording comes back as its Estimate.
 AnyResult load(const std::filesystem::path& path);
@@ -53,11 +47,11 @@ enum class Format : std::uint8_t {
 
 Format parse_format(std::string_view name);
 
-std::string render(const Reportable& result, Format format);
+std::string render(const AnyResult& result, Format format);
 
 /// Writes all of it or nothing. By default the format follows from the name: .txt, .json, .html, .md, .csv,
 /// .trace.json or .pickle, each with or without .gz.
-void write_report(const Reportable& result, const std::filesystem::path& path, std::optional<Format> format = {},
+void write_report(const AnyResult& result, const std::filesystem::path& path, std::optional<Format> format = {},
                   bool force = false);
 
 /// Names the copy of plotly.js that pages embed. The variable DRYFIT_PLOTLY_JS outranks it.

@@ -24,18 +24,6 @@ enum class Blas : std::uint8_t { cublas, cublas_lt };
 /// The size of the library's workspace on the open virtual GPU.
 std::int64_t workspace_bytes(Blas library);
 
-/// Picks an argument by its name in the operation's schema, or by its position. For a rule that serves several
-/// operations, "self|input" picks the first of those names that the schema has.
-struct ArgumentKey {
-  ArgumentKey(const char* names) : names(names) {}       // NOLINT(google-explicit-constructor)
-  ArgumentKey(std::string_view names) : names(names) {}  // NOLINT(google-explicit-constructor)
-  template <std::convertible_to<std::size_t> Position>
-  ArgumentKey(Position position) : position(position) {}  // NOLINT(google-explicit-constructor)
-
-  std::string_view names;
-  std::size_t position = 0;
-};
-
 /// One call of an operation on the virtual GPU, as its rule sees it.
 ///
 /// A rule does what the host side of the CUDA kernel does: it checks the arguments and takes memory, in the same
@@ -48,22 +36,25 @@ class Call {
   /// Without namespace or overload: "add_" for aten::add_.Tensor.
   [[nodiscard]] const std::string& name() const;
 
-  [[nodiscard]] std::size_t size() const;
-  [[nodiscard]] const c10::IValue& argument(ArgumentKey key) const;
+  /// All of them, in the schema's order.
+  [[nodiscard]] c10::ArrayRef<c10::IValue> arguments() const;
+  /// `key` is the argument's name in the operation's schema. For a rule that serves several operations, "self|input"
+  /// picks the first of those names that the schema has.
+  [[nodiscard]] const c10::IValue& argument(std::string_view key) const;
   /// The argument that the schema calls `name`; None where it has none.
   [[nodiscard]] const c10::IValue& named(std::string_view name) const;
   /// Undefined for None.
-  [[nodiscard]] at::Tensor tensor(ArgumentKey key) const;
-  [[nodiscard]] std::vector<at::Tensor> tensors(ArgumentKey key) const;
-  [[nodiscard]] std::int64_t integer(ArgumentKey key) const { return argument(key).toInt(); }
-  [[nodiscard]] std::vector<std::int64_t> integers(ArgumentKey key) const;
-  [[nodiscard]] bool flag(ArgumentKey key) const { return argument(key).toBool(); }
+  [[nodiscard]] at::Tensor tensor(std::string_view key) const;
+  [[nodiscard]] std::vector<at::Tensor> tensors(std::string_view key) const;
+  [[nodiscard]] std::int64_t integer(std::string_view key) const { return argument(key).toInt(); }
+  [[nodiscard]] std::vector<std::int64_t> integers(std::string_view key) const;
+  [[nodiscard]] bool flag(std::string_view key) const { return argument(key).toBool(); }
   /// An element of a list of flags, such as a backward operation's `output_mask`.
-  [[nodiscard]] bool flag(ArgumentKey key, std::size_t element) const;
+  [[nodiscard]] bool flag(std::string_view key, std::size_t element) const;
 
-  void replace(ArgumentKey key, c10::IValue value);
+  void replace(std::string_view key, c10::IValue value);
   /// The argument, copied first if it is not laid out in `format`. The copy lives until the call ends.
-  at::Tensor contiguous(ArgumentKey key, c10::MemoryFormat format = c10::MemoryFormat::Contiguous);
+  at::Tensor contiguous(std::string_view key, c10::MemoryFormat format = c10::MemoryFormat::Contiguous);
 
   /// Makes the next result. In an in-place or out= form that is the caller's tensor, checked or resized.
   at::Tensor output(c10::IntArrayRef sizes, c10::ScalarType dtype,
@@ -105,7 +96,7 @@ class Call {
   [[nodiscard]] device::Invocation& invocation() const { return invocation_; }
 
  private:
-  [[nodiscard]] std::size_t position_of(ArgumentKey key) const;
+  [[nodiscard]] std::size_t position_of(std::string_view key) const;
 
   device::Invocation& invocation_;
 };

@@ -2,12 +2,12 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "dryfit/model_facts.h"
 #include "dryfit/options.h"
 
 namespace dryfit {
@@ -22,20 +22,6 @@ struct ModelPart {
   std::string name;                     ///< The full dotted name; empty for the root.
   std::vector<std::string> types;       ///< Its class, then the bases, unqualified: "Conv2d".
   std::vector<NamedTensor> parameters;  ///< Those it owns itself, under their short names.
-};
-
-/// What a built model can say about itself for the report.
-struct ModelFacts {
-  std::optional<std::int64_t> batch;  ///< No value where the model's own inputs decide it.
-  std::optional<std::int64_t> seq;
-  std::vector<std::int64_t> input;
-  std::vector<std::string> assumptions;
-  std::int64_t blocks = 0;      ///< How many `checkpoint_first` could choose from; known once the model has run.
-  std::string checkpoint_code;  ///< The lines of Python that do to `model` what `checkpoint_first` did.
-  std::string lora_code;
-  std::string parallel_code;
-  std::map<std::string, std::string> code;  ///< The Python that carried out an option, by the option's name.
-  std::vector<std::string> techniques;      ///< Those beyond LoRA and checkpointing that `fit` may try on it.
 };
 
 /// A model and its inputs, on one device. There is one adapter for LibTorch modules, and one for Python's.
@@ -55,10 +41,6 @@ class Model {
 
   /// Casts the floating-point parameters, buffers and inputs.
   virtual void cast(c10::ScalarType dtype) = 0;
-  virtual void add_lora(std::int64_t rank) = 0;
-  virtual void enable_checkpointing() = 0;
-  /// Checkpoints the first `blocks` of the repeated blocks, or all if there are fewer.
-  virtual void checkpoint_first(std::int64_t blocks) = 0;
   /// Spreads it over the open virtual GPU's job: "ddp", "fsdp" or "tp". `mixed` is autocast's dtype, if any.
   virtual void parallelize(const std::string& kind, std::optional<c10::ScalarType> mixed) = 0;
   virtual void set_training(bool training) = 0;
@@ -73,7 +55,7 @@ class Model {
   virtual void backward(const at::Tensor& loss) { loss.backward(); }
 
   /// Carries out an option that changes the model, such as "lora" with "16"; a switch has an empty value. By default,
-  /// LoRA and checkpointing go to the functions above, and any other technique is refused.
+  /// every one is refused.
   virtual void apply_technique(const std::string& name, const std::string& value);
 };
 

@@ -72,15 +72,4 @@ std::function<void(const Result&)> calling(py::handle function) {
   };
 }
 
-/// Gives a result class `to_json`, `to_dict` and `str`.
-template <typename Class>
-void add_reports(Class& bound) {
-  using Result = typename Class::type;
-  const auto text = [](const Result& result) { return to_text(result); };
-  bound.def("to_json", [](const Result& result) { return to_json(result); })
-      .def("to_dict", [](const Result& result) { return py::module_::import("json").attr("loads")(to_json(result)); })
-      .def("__str__", text)
-      .def("__repr__", text);
-}
-
 }  // namespace dryfit::python

@@ -1,18 +1,18 @@
 #include "dryfit/gpu.h"
 
-#include "bindings.h"
-#include "fields.h"
+#include "records.h"
 
 namespace dryfit::python {
 
 void bind_gpu(py::module_& module) {
   py::class_<Gpu> gpu(module, "Gpu", "A card's data sheet.");
   gpu.def(py::init<>());
-  DRYFIT_FIELDS(gpu, def_readwrite, name, product, compute_capability, multiprocessors, threads_per_multiprocessor,
-                memory_bytes, context_bytes, memory_bandwidth_bytes_per_second, l2_cache_bytes, base_clock_hz,
-                boost_clock_hz, power_limit_watts, flops_per_second, link_bytes_per_second, sources,
-                host_link_bytes_per_second, time_parameters);
+  DRYFIT_BIND(gpu, def_readwrite, name, product, compute_capability, multiprocessors, threads_per_multiprocessor,
+              memory_bytes, context_bytes, memory_bandwidth_bytes_per_second, l2_cache_bytes, base_clock_hz,
+              boost_clock_hz, power_limit_watts, flops_per_second, link_bytes_per_second, sources,
+              host_link_bytes_per_second, time_parameters);
   gpu.def("__repr__", [](const Gpu& self) { return "<Gpu " + self.name + ">"; });
+  add_record(gpu);
   module.def("gpus", gpus, "The GPU table, with your own GPUs.");
   module.def("find_gpu", find_gpu, py::arg("name"));
   module.def("register_gpu", register_gpu, py::arg("gpu"),

@@ -1,10 +1,8 @@
 #include "dryfit/gradient_case.h"
 
-#include "bindings.h"
 #include "dryfit/case_comparison.h"
 #include "dryfit/separate.h"
-#include "fields.h"
-#include "protocols.h"
+#include "records.h"
 
 namespace dryfit::python {
 namespace {
@@ -20,11 +18,12 @@ std::pair<py::dict, py::dict> as_dicts(const SeparatedParameters& separated) {
 
 void bind_cases(py::module_& module) {
   py::class_<GradientCase> flags(module, "GradientCase", "What a step differentiates.");
-  DRYFIT_FIELDS(flags, def_readonly, grad_linear_weights, grad_linear_bias, grad_conv_weights, grad_conv_bias,
-                grad_norm_weights, grad_norm_bias, grad_embed_weights, grad_other, grad_input, surgical_first,
-                surgical_last);
+  DRYFIT_BIND(flags, def_readonly, grad_linear_weights, grad_linear_bias, grad_conv_weights, grad_conv_bias,
+              grad_norm_weights, grad_norm_bias, grad_embed_weights, grad_other, grad_input, surgical_first,
+              surgical_last);
   flags.def("__repr__", [](const GradientCase& self) { return to_string(self); })
       .def("__eq__", &GradientCase::operator==, py::is_operator());
+  add_record(flags);
   add_mapping(flags, [](const py::object& self) {
     py::dict keywords = self.attr("to_dict")();
     // Functions written for memsave_torch take the other ten as keywords, but not this one.
@@ -46,12 +45,11 @@ void bind_cases(py::module_& module) {
              [](const std::vector<ModelPart>& parts, bool first) { return as_dicts(separate_surgical(parts, first)); });
   module.def("skip_case_check", skip_case_check);
 
-  py::class_<EstimatedCase> row(module, "EstimatedCase");
-  DRYFIT_FIELDS(row, def_readonly, estimate, skipped);
+  auto row = bind_record<EstimatedCase>(module, "EstimatedCase");
+  DRYFIT_BIND(row, def_readonly, estimate, skipped);
   row.def_readonly("case", &EstimatedCase::gradient_case);
-  py::class_<CaseComparison> comparison(module, "CaseComparison");
-  DRYFIT_FIELDS(comparison, def_readonly, model, rows);
-  add_reports(comparison);
+  auto comparison = bind_result<CaseComparison>(module, "CaseComparison");
+  DRYFIT_BIND(comparison, def_readonly, model, rows);
   module.def("estimate_cases",
              py::overload_cast<const Workload&, const std::vector<std::string>&, const Options&>(estimate_cases),
              WithoutGil());

@@ -22,9 +22,7 @@ Rule python_rule(py::object apply) {
   return {.run = [held = share(std::move(apply))](Call& call) {
     const py::gil_scoped_acquire gil;
     py::list arguments;
-    for (std::size_t index = 0; index < call.size(); ++index) {
-      arguments.append(torch::jit::toPyObject(call.argument(index)));
-    }
+    for (const c10::IValue& argument : call.arguments()) arguments.append(torch::jit::toPyObject(argument));
     const auto [results, work] = (*held)(arguments).cast<std::pair<std::optional<std::vector<RuleResult>>, Work>>();
     call.work() = work;
     if (!results) call.infer();

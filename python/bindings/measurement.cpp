@@ -1,7 +1,6 @@
 #include "dryfit/measurement.h"
 
-#include "bindings.h"
-#include "fields.h"
+#include "records.h"
 
 namespace dryfit::python {
 namespace {
@@ -16,7 +15,7 @@ py::class_<Kind, Measurement> bind_measurement_kind(py::module_& module, const c
 
 void bind_measurement(py::module_& module) {
   py::class_<MeasureOptions> how(module, "MeasureOptions");
-  DRYFIT_FIELDS(how, def_readwrite, cases, device, repeats, warmup, what_if, weights, factors, results_dir, restart);
+  DRYFIT_BIND(how, def_readwrite, cases, device, repeats, warmup, what_if, weights, factors, results_dir, restart);
   how.def(py::init<>())
       .def("set_progress",
            [](MeasureOptions& self, py::object tell) {

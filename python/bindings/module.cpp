@@ -28,7 +28,7 @@ PYBIND11_MODULE(_C, module) {
   bind_measurement(module);
   bind_lean(module);
   bind_pytree(module);
-  bind_reports(module);  // Last, because it adds methods to the results' classes.
+  bind_reports(module);
   module.def(
       "main",
       [](const std::vector<std::string>& words) {

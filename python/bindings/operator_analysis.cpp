@@ -1,9 +1,7 @@
 #include "dryfit/operator_analysis.h"
 
-#include "bindings.h"
 #include "dryfit/units.h"
-#include "fields.h"
-#include "protocols.h"
+#include "records.h"
 #include "user_calls.h"
 
 namespace dryfit::python {
@@ -44,30 +42,28 @@ OperatorFactory operator_factory(py::object make) {
 }
 
 void bind_operator_results(py::module_& module) {
-  py::class_<OperatorMemory> memory(module, "OperatorMemory");
-  DRYFIT_FIELDS(memory, def_readonly, argument, output, temp, peak, workspace, needed, fits, assumptions);
+  auto memory = bind_record<OperatorMemory>(module, "OperatorMemory");
+  DRYFIT_BIND(memory, def_readonly, fits, assumptions);
   add_mapping(memory, [](const OperatorMemory& self) {
     const auto mebibytes = [](std::int64_t bytes) { return static_cast<double>(bytes) / static_cast<double>(kMiB); };
     return py::dict(py::arg("peak") = mebibytes(self.peak), py::arg("argument") = mebibytes(self.argument),
                     py::arg("output") = mebibytes(self.output), py::arg("temp") = mebibytes(self.temp));
   });
-  py::class_<OperatorTiming> timing(module, "OperatorTiming");
-  DRYFIT_FIELDS(timing, def_readonly, mean, std, min, count);
+  auto timing = bind_record<OperatorTiming>(module, "OperatorTiming");
   timing.def("__iter__", [](const OperatorTiming& self) { return py::iter(py::make_tuple(self.mean, self.std)); })
       .def("__float__", [](const OperatorTiming& self) { return self.mean; });
   add_arithmetic(timing);
   py::class_<OperatorOptions> options(module, "OperatorOptions");
   options.def(py::init<>());
-  DRYFIT_FIELDS(options, def_readwrite, sizes, method, dtype, solver, rtol, max_iterations, gpu, device, timing,
-                samples);
-  py::class_<OperatorCost> cost(module, "OperatorCost");
-  DRYFIT_FIELDS(cost, def_readonly, memory_bytes, seconds);
-  py::class_<OperatorRow> row(module, "OperatorRow");
-  DRYFIT_FIELDS(row, def_readonly, size, gradient, not_timed);
+  DRYFIT_BIND(options, def_readwrite, sizes, method, dtype, solver, rtol, max_iterations, gpu, device, timing, samples);
+  auto cost = bind_record<OperatorCost>(module, "OperatorCost");
+  DRYFIT_BIND(cost, def_readonly, memory_bytes, seconds);
+  auto row = bind_record<OperatorRow>(module, "OperatorRow");
+  DRYFIT_BIND(row, def_readonly, size, gradient, not_timed);
   row.def_property_readonly("memory_bytes", [](const OperatorRow& self) { return self.value.memory_bytes; })
       .def_property_readonly("seconds", [](const OperatorRow& self) { return self.value.seconds; });
-  py::class_<OperatorReport> report(module, "OperatorReport");
-  DRYFIT_FIELDS(report, def_readonly, kind, method, dtype, solver, gpu, timed_on, rows, assumptions);
+  auto report = bind_result<OperatorReport>(module, "OperatorReport");
+  DRYFIT_BIND(report, def_readonly, rows, assumptions);
   // As in --json, these are of the largest size.
   for (const char* name : {"size", "memory_bytes", "seconds", "gradient"}) {
     report.def_property_readonly(
@@ -75,7 +71,6 @@ void bind_operator_results(py::module_& module) {
   }
   report.def("save", &OperatorReport::save, py::arg("path"), py::arg("force") = false)
       .def_static("load", &OperatorReport::load, py::arg("path"));
-  add_reports(report);
 }
 
 }  // namespace

@@ -1,20 +1,18 @@
 #include "dryfit/replay.h"
 
-#include "bindings.h"
 #include "dryfit/units.h"
-#include "fields.h"
+#include "records.h"
 
 namespace dryfit::python {
 
 void bind_replay(py::module_& module) {
-  py::class_<ReplayResult> result(module, "ReplayResult");
-  DRYFIT_FIELDS(result, def_readonly, reproduced, assumptions);
+  auto result = bind_result<ReplayResult>(module, "ReplayResult");
+  DRYFIT_BIND(result, def_readonly, reproduced, assumptions);
   result
       .def_property_readonly("peak_reserved_bytes",
                              [](const ReplayResult& self) { return self.runs.at(0).reserved.peak_bytes; })
       .def_property_readonly("peak_allocated_bytes",
                              [](const ReplayResult& self) { return self.runs.at(0).peak_allocated_bytes; });
-  add_reports(result);
   module.def(
       "replay",
       [](const std::filesystem::path& snapshot, std::optional<std::string> allocator, const std::string& memory,

@@ -1,17 +1,12 @@
 #include "dryfit/step_time.h"
 
-#include "bindings.h"
-#include "fields.h"
+#include "records.h"
 
 namespace dryfit::python {
 
 void bind_step_time(py::module_& module) {
-  py::class_<TimeShare> share(module, "TimeShare");
-  DRYFIT_FIELDS(share, def_readonly, name, seconds);
-  py::class_<StepTime> time(module, "StepTime");
-  DRYFIT_FIELDS(time, def_readonly, step_seconds, low_seconds, high_seconds, checked_share, samples_per_second,
-                tokens_per_second, flop_utilization, weight_gradient_seconds, communication_seconds,
-                exposed_communication_seconds, bubble_seconds, bound, modules, operations);
+  bind_record<TimeShare>(module, "TimeShare");
+  auto time = bind_record<StepTime>(module, "StepTime");
   const auto by_name = [](std::vector<TimeShare> StepTime::* shares) {
     return [shares](const StepTime& self) {
       py::dict seconds;

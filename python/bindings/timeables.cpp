@@ -1,10 +1,9 @@
-#include "bindings.h"
 #include "dryfit/error.h"
 #include "dryfit/scope.h"
 #include "dryfit/time_command.h"
 #include "dryfit/timeable.h"
-#include "fields.h"
 #include "measure/profile/recorded_cycle.h"
+#include "records.h"
 
 namespace dryfit::python {
 namespace {
@@ -55,20 +54,15 @@ void bind_profile(py::module_& module) {
   py::class_<Schedule> schedule(module, "Schedule");
   schedule.def(py::init<std::int64_t, std::int64_t, std::int64_t, std::int64_t>(), py::arg("wait") = usual.wait,
                py::arg("warmup") = usual.warmup, py::arg("active") = usual.active, py::arg("repeat") = usual.repeat);
-  DRYFIT_FIELDS(schedule, def_readwrite, wait, warmup, active, repeat);
+  list_fields(Of<Schedule>(), [&](const char* name, auto field) { schedule.def_readwrite(name, field); });
+  add_record(schedule);
   schedule.def_property_readonly("total_steps", &Schedule::total_steps);
-  py::class_<ProfiledOperation> operation(module, "ProfiledOperation");
-  DRYFIT_FIELDS(operation, def_readonly, name, phase, shapes, module, function, calls, self_seconds, total_seconds,
-                device_seconds, allocated_bytes, freed_bytes, flops);
-  operation.def_property_readonly("flops_per_second", &ProfiledOperation::flops_per_second);
-  py::class_<PhaseSeconds> phases(module, "PhaseSeconds");
-  DRYFIT_FIELDS(phases, def_readonly, forward, backward, optimizer, other);
-  py::class_<Profile> profile(module, "Profile", py::dynamic_attr());
-  DRYFIT_FIELDS(profile, def_readonly, name, machine, schedule, on_gpu, total_steps, recorded_steps, step_seconds,
-                peak_bytes, traces, assumptions);
+  bind_record<ProfiledOperation>(module, "ProfiledOperation");
+  bind_record<PhaseSeconds>(module, "PhaseSeconds");
+  auto profile = bind_result<Profile>(module, "Profile", py::dynamic_attr());
+  DRYFIT_BIND(profile, def_readonly, traces, assumptions);
   profile.def_property_readonly("operations", [](const Profile& self) { return self.operations(); })
       .def("operations_by", &Profile::operations, py::arg("group_by"))
-      .def_property_readonly("phase_seconds", &Profile::phase_seconds)
       .def("to_text", py::overload_cast<const Profile&, std::string_view, std::int64_t>(to_text),
            py::arg("group_by") = "", py::arg("top") = 20)
       .def_readonly("step_num", &Profile::total_steps)
@@ -97,16 +91,15 @@ void bind_profile(py::module_& module) {
            })
       .def("save", &Profile::save, py::arg("path"), py::arg("force") = false)
       .def_static("load", &Profile::load, py::arg("path"));
-  add_reports(profile);
 }
 
 void bind_timeable_registry(py::module_& module) {
   py::class_<ProfileOptions> options(module, "ProfileOptions");
   options.def(py::init<>());
-  DRYFIT_FIELDS(options, def_readwrite, wait, warmup, active, repeat, param_scale, log_dir, record_shapes,
-                profile_memory, with_stack, with_modules, device, step);
-  py::class_<TimedOutcome> outcome(module, "TimedOutcome");
-  DRYFIT_FIELDS(outcome, def_readonly, name, profile, error);
+  DRYFIT_BIND(options, def_readwrite, wait, warmup, active, repeat, param_scale, log_dir, record_shapes, profile_memory,
+              with_stack, with_modules, device, step);
+  auto outcome = bind_record<TimedOutcome>(module, "TimedOutcome");
+  DRYFIT_BIND(outcome, def_readonly, name, profile, error);
   module.def("register_timeable", [](const std::string& name, py::object make) {
     register_timeable(name, timeable_factory(std::move(make)));
   });
@@ -145,8 +138,8 @@ void bind_timeables(py::module_& module) {
   bind_profile(module);
   py::class_<ProfilerArgs> args(module, "ProfilerArgs");
   args.def(py::init<>());
-  DRYFIT_FIELDS(args, def_readwrite, schedule, log_dir, record_shapes, profile_memory, with_stack, with_modules,
-                with_gpu, with_flops);
+  DRYFIT_BIND(args, def_readwrite, schedule, log_dir, record_shapes, profile_memory, with_stack, with_modules, with_gpu,
+              with_flops);
   args.def("set_custom_schedule",
            [](ProfilerArgs& self, py::object action_at) {
              self.custom_schedule = [held = share(std::move(action_at))](std::int64_t step) {
@@ -171,7 +164,7 @@ void bind_timeables(py::module_& module) {
   module.def("start_profiler", start_profiler);
   py::class_<Timeable, PythonTimeable<Timeable>, py::smart_holder> timeable(
       module, "Timeable", "Something to profile. A subclass defines run(profiler).");
-  DRYFIT_FIELDS(timeable, def_readwrite, assumptions);
+  DRYFIT_BIND(timeable, def_readwrite, assumptions);
   timeable.def(py::init_alias<double>(), py::arg("param_scale") = 1.0)
       .def("set_up", [](const Timeable& /*self*/) {})
       .def("tear_down", [](const Timeable& /*self*/) {})

@@ -4,10 +4,9 @@
 #include <torch/csrc/Event.h>
 #include <torch/csrc/Storage.h>
 
-#include "bindings.h"
 #include "dryfit/frontend.h"
-#include "fields.h"
 #include "python_frontend.h"
+#include "records.h"
 
 namespace dryfit::python {
 
@@ -19,7 +18,7 @@ void bind_virtual_gpu(py::module_& module) {
   job.def(py::init<>())
       .def_property_readonly("local_rank", &Job::local_rank)
       .def_property_readonly("local_world_size", &Job::local_world_size);
-  DRYFIT_FIELDS(job, def_readwrite, world_size, rank, gpus_per_node, network_gbps, devices);
+  DRYFIT_BIND(job, def_readwrite, world_size, rank, gpus_per_node, network_gbps, devices);
   py::class_<VirtualGpu>(module, "VirtualGpu", "A GPU whose tensors have shapes but no contents.")
       .def(py::init([](std::string gpu, std::string memory, std::optional<std::string> allocator, bool overcommit,
                        const Job& job) {

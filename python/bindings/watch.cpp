@@ -1,17 +1,16 @@
 #include "device/trace/questions.h"
 
-#include "bindings.h"
-#include "fields.h"
+#include "records.h"
 
 namespace dryfit::python {
 
 void bind_watch(py::module_& module) {
   py::class_<LoaderPass> pass(module, "LoaderPass");
   pass.def(py::init<>());
-  DRYFIT_FIELDS(pass, def_readwrite, begin, end, trains, batches, real_batches, batches_read, largest, largest_number,
-                largest_event, growth_bytes_per_batch, growth_source);
+  DRYFIT_BIND(pass, def_readwrite, begin, end, trains, batches, real_batches, batches_read, largest, largest_number,
+              largest_event, growth_bytes_per_batch, growth_source);
   py::class_<watch::Activity> activity(module, "Activity");
-  DRYFIT_FIELDS(activity, def_readonly, operations, computes);
+  DRYFIT_BIND(activity, def_readonly, operations, computes);
   module.def("event_position", watch::position);
   module.def("activity_since", watch::activity_since, py::arg("event"));
   module.def("unclaimed_bytes", watch::unclaimed_bytes);

@@ -1,8 +1,7 @@
-#include "bindings.h"
 #include "dryfit/error.h"
 #include "dryfit/estimate.h"
 #include "dryfit/registry.h"
-#include "fields.h"
+#include "records.h"
 #include "workload/library_optimizer.h"
 
 namespace dryfit::python {
@@ -30,9 +29,6 @@ class PythonModel final : public Model {
   void apply_technique(const std::string& name, const std::string& value) override {
     call("apply_technique", name, value);
   }
-  void add_lora(std::int64_t rank) override { apply_technique("lora", std::to_string(rank)); }
-  void enable_checkpointing() override { apply_technique("checkpoint", ""); }
-  void checkpoint_first(std::int64_t blocks) override { apply_technique("checkpoint-blocks", std::to_string(blocks)); }
   void parallelize(const std::string& kind, std::optional<c10::ScalarType> mixed) override {
     call("parallelize", kind, mixed);
   }
@@ -108,8 +104,7 @@ void bind_workloads(py::module_& module) {
                      std::vector<std::string>>(),
             py::arg("batch") = py::none(), py::arg("seq") = py::none(), py::arg("input") = py::tuple(),
             py::arg("assumptions") = py::tuple());
-  DRYFIT_FIELDS(facts, def_readwrite, batch, seq, input, assumptions, blocks, checkpoint_code, lora_code, parallel_code,
-                code, techniques);
+  DRYFIT_BIND(facts, def_readwrite, batch, seq, input, assumptions, blocks, code, techniques);
   py::class_<Workload, py::smart_holder>(module, "Workload", "Builds a model afresh.")
       .def(py::init([](std::string name, py::object build) -> std::unique_ptr<Workload> {
              return std::make_unique<PythonWorkload>(std::move(name), std::move(build));

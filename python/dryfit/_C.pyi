@@ -717,6 +717,8 @@ class Estimate:
     @property
     def verdict(self) -> str: ...
     @property
+    def versions(self) -> dict[str, str] | None: ...
+    @property
     def warnings(self) -> list[str]: ...
     @property
     def why_no_time(self) -> str: ...
@@ -1022,9 +1024,6 @@ class ModelPart:
     ) -> None: ...
 
 class ModelFacts:
-    checkpoint_code: str
-    lora_code: str
-    parallel_code: str
     def __init__(
         self,
         batch: typing.SupportsInt | typing.SupportsIndex | None = None,
@@ -1134,6 +1133,10 @@ class Plan:
     @property
     def notes(self) -> list[str]: ...
     @property
+    def peak_allocated_bytes(self) -> int: ...
+    @property
+    def peak_reserved_bytes(self) -> int: ...
+    @property
     def samples_per_second(self) -> float | None: ...
     @property
     def setup_code(self) -> str: ...
@@ -1165,6 +1168,10 @@ class Fit:
     @property
     def estimate(self) -> Estimate | None: ...
     @property
+    def fits(self) -> bool: ...
+    @property
+    def goal(self) -> str: ...
+    @property
     def gpu(self) -> str: ...
     @property
     def next(self) -> Estimate | None: ...
@@ -1184,6 +1191,8 @@ class Fit:
     def title(self) -> str: ...
     @property
     def training_changes(self) -> list[Plan]: ...
+    @property
+    def versions(self) -> dict[str, str] | None: ...
     @property
     def world_size(self) -> int: ...
 
@@ -1296,6 +1305,8 @@ class Cheapest:
     def title(self) -> str: ...
     @property
     def tokens(self) -> int | None: ...
+    @property
+    def versions(self) -> dict[str, str] | None: ...
 
 class CheapestOptions:
     keeps_batch: bool
@@ -1813,6 +1824,8 @@ class Profile:
     @property
     def phase_seconds(self) -> PhaseSeconds: ...
     @property
+    def record_shapes(self) -> bool: ...
+    @property
     def recorded_steps(self) -> list[int]: ...
     @property
     def schedule(self) -> Schedule | None: ...
@@ -1824,6 +1837,10 @@ class Profile:
     def total_steps(self) -> int: ...
     @property
     def traces(self) -> list[str]: ...
+    @property
+    def with_modules(self) -> bool: ...
+    @property
+    def with_stack(self) -> bool: ...
 
 class ProfilerArgs:
     profile_memory: bool
@@ -2742,7 +2759,21 @@ def list_timeables() -> list[str]:
     The names of the registered timeables.
     """
 
-def load(path: os.PathLike | str | bytes) -> Estimate | Comparison | Study | Profile | OperatorReport:
+def load(
+    path: os.PathLike | str | bytes,
+) -> (
+    Estimate
+    | Comparison
+    | Study
+    | Profile
+    | OperatorReport
+    | Fit
+    | list[Fit]
+    | ReplayResult
+    | CaseComparison
+    | WhatIf
+    | Cheapest
+):
     """
     Reads whatever was saved. A Recording comes back as its Estimate.
     """

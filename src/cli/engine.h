@@ -18,12 +18,11 @@
 // library's torch half through the Engine.
 namespace dryfit::cli {
 
-/// Each member is the library's function of that name.
+/// Each field is the library's function of that name.
 struct Engine {
   Estimate (*estimate)(std::string_view model, const Options&);
   Estimate (*check)(std::string_view model, const Options&);
   CaseComparison (*estimate_cases)(std::string_view model, const std::vector<std::string>& cases, const Options&);
-  FitGoal (*choose_goal)(std::string_view vary, bool batch_was_given, bool seq_was_given);
   Fit (*fit)(std::string_view model, const Options&, FitGoal);
   std::vector<Fit> (*fit_on_every_gpu)(const Workload&, const Options&, FitGoal,
                                        const std::function<void(const Fit&)>&);

@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/output.h"
-#include "command/fit_script.h"
+#include "search/searches.h"
 
 namespace dryfit::cli {
 namespace {
@@ -37,7 +37,7 @@ class FitCommand final : public Command {
     const std::string& model = models_[0];
     if (cheapest_) return list_by_cost(model);
     const Options& options = options_.values;
-    const FitGoal goal = engine().choose_goal(vary_, options_.given.contains("batch"), options_.given.contains("seq"));
+    const FitGoal goal = choose_goal(vary_, options_.given.contains("batch"), options_.given.contains("seq"));
     if (lower_case(options.gpu) == "all") {
       const auto show = [](const Fit& fit) { tell(printable(to_line(fit))); };
       write(diverted([&] { return engine().fit_on_every_gpu(*engine().find_workload(model), options, goal, show); }));
@@ -91,11 +91,12 @@ class FitCommand final : public Command {
         .device = {.gpu = device.gpu, .memory = device.memory, .allocator = device.allocator, .job = device.job},
         .as_torchrun = options_.given.contains("world-size")};
     how.look_ahead_seconds = look_ahead_.value_or(how.look_ahead_seconds);
-    write(diverted([&] { return fit_script(command_, how, [](const std::string& line) { tell(printable(line)); }); }));
+    write(diverted(
+        [&] { return fit_launch_line(command_, how, [](const std::string& line) { tell(printable(line)); }); }));
     return 0;
   }
 
-  void write(const Reportable& result) const { output_.write(result, render(result, Format::text)); }
+  void write(const AnyResult& result) const { output_.write(result, render(result, Format::text)); }
 
   std::vector<std::string> models_;
   std::vector<std::string> command_;

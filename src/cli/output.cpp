@@ -90,7 +90,7 @@ Format Output::printed_format() const {
   return json ? Format::json : Format::text;
 }
 
-void Output::write(const Reportable& result, const std::string& text) const {
+void Output::write(const AnyResult& result, const std::string& text) const {
   const std::string printed = printed_format() == Format::text ? text : render(result, printed_format());
   write_files(result);
   print(printed);
@@ -99,7 +99,7 @@ void Output::write(const Reportable& result, const std::string& text) const {
   }
 }
 
-void Output::write_files(const Reportable& result) const {
+void Output::write_files(const AnyResult& result) const {
   // All are made first, so that a format which this result lacks leaves no file behind.
   std::map<std::string, std::string> contents;
   for (const auto& [format, file] : files) {

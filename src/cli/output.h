@@ -31,9 +31,9 @@ struct Output {
   [[nodiscard]] Format printed_format() const;
 
   /// Writes the files, and prints the result. `text` is what to print unless another format was asked for.
-  void write(const Reportable& result, const std::string& text) const;
+  void write(const AnyResult& result, const std::string& text) const;
   /// Writes the files alone.
-  void write_files(const Reportable& result) const;
+  void write_files(const AnyResult& result) const;
 };
 
 /// While one lives, whatever a model or a library prints goes to standard error, so that standard output holds the

@@ -17,7 +17,7 @@ Ranks::Ranks(Output& output, const std::string& command) : output_(output) {
   }
 }
 
-void Ranks::print_report(const Reportable& result, const std::string& text,
+void Ranks::print_report(const AnyResult& result, const std::string& text,
                          const std::vector<RankFigures>& figures) const {
   if (!launch_) {
     output_.write(result, text);

@@ -18,7 +18,7 @@ class Ranks {
 
   [[nodiscard]] const std::optional<Launch>& launch() const { return launch_; }
   /// As `Output::write`. Under torchrun only rank 0 prints, and it adds the summary to text and JSON.
-  void print_report(const Reportable& result, const std::string& text, const std::vector<RankFigures>& figures) const;
+  void print_report(const AnyResult& result, const std::string& text, const std::vector<RankFigures>& figures) const;
 
  private:
   const Output& output_;

@@ -6,7 +6,7 @@
 #include <atomic>
 
 #include "core/analysis/members.h"
-#include "device/memory/host_memory.h"
+#include "device/memory/host_ledger.h"
 #include "dryfit/error.h"
 #include "dryfit/units.h"
 #include "dryfit/version.h"

@@ -159,7 +159,7 @@ void VirtualGpu::set_phase(Phase phase) {
 
 void VirtualGpu::end_step(bool extends_last) {
   const DeviceLock lock;
-  if (state_->recorder.recording().steps.empty()) device::HostMemoryLedger::instance().begin_steps();
+  if (state_->recorder.recording().steps.empty()) device::begin_steps_on_host();
   state_->recorder.end_step(extends_last);
 }
 
@@ -176,7 +176,7 @@ void VirtualGpu::warn(std::string_view text) {
 std::shared_ptr<Recording> VirtualGpu::recording() const {
   const DeviceLock lock;
   auto copy = std::make_shared<Recording>(state_->recorder.recording());
-  if (current() == this) copy->host = device::HostMemoryLedger::instance().figures();
+  if (current() == this) copy->host = device::host_memory();
   if (state_->devices.size() == 1) return copy;
   std::vector<Recording> cards;
   for (const device::Device& each : state_->devices) cards.push_back(each.part_of(*copy));

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "measure/host_ledger.h"
+#include "device/memory/host_ledger.h"
 
 namespace dryfit {
 

@@ -11,6 +11,8 @@ namespace {
 
 constexpr std::int64_t kUntimedSteps = 3;   // They load kernels, compile, tune and fill the allocator's cache.
 constexpr std::int64_t kProfiledSteps = 2;  // The first only warms the profiler up.
+// Some versions of torch name it BACKEND_DEFAULT, and later ones TIMING.
+constexpr auto kTimedEvent = static_cast<c10::EventFlag>(1);
 
 }  // namespace
 
@@ -25,7 +27,7 @@ void RealSteps::end_step() {
   ++ended_;
   if (ended_ >= kUntimedSteps && ended_ <= steps_) {  // Waiting here would keep the host from running ahead.
     const c10::impl::VirtualGuardImpl cuda(at::kCUDA);
-    step_ends_.emplace_back(at::kCUDA, c10::EventFlag::BACKEND_DEFAULT).record(cuda.getStream(cuda.getDevice()));
+    step_ends_.emplace_back(at::kCUDA, kTimedEvent).record(cuda.getStream(cuda.getDevice()));
   }
   if (ended_ == steps_) {
     read_memory();

@@ -15,7 +15,7 @@
 namespace dryfit {
 namespace {
 
-const Estimate& recorded(const Reportable& result, std::string_view what) {
+const Estimate& recorded(const AnyResult& result, std::string_view what) {
   if (const auto* estimate = std::get_if<Estimate>(&result)) return *estimate;
   throw UsageError(fmt::format("Only a Recording makes {}. Save one with 'dryfit estimate' or 'dryfit run'.", what));
 }
@@ -40,9 +40,6 @@ Format format_for(const std::filesystem::path& path) {
 }
 
 }  // namespace
-
-Reportable::Reportable(AnyResult result)
-    : Reportable(std::visit([](auto& any) { return Reportable(std::move(any)); }, result)) {}
 
 std::string to_text(const Comparison& comparison) { return to_text(document_of(comparison)); }
 std::string to_text(const CaseComparison& comparison) { return to_text(document_of(comparison)); }
@@ -75,7 +72,7 @@ Format parse_format(std::string_view name) {
                                join(names, ", ")));
 }
 
-std::string render(const Reportable& result, Format format) {
+std::string render(const AnyResult& result, Format format) {
   const auto document = [&] { return std::visit([](const auto& any) { return document_of(any); }, result); };
   switch (format) {
     case Format::text:
@@ -98,7 +95,7 @@ std::string render(const Reportable& result, Format format) {
   return "";
 }
 
-void write_report(const Reportable& result, const std::filesystem::path& path, std::optional<Format> format,
+void write_report(const AnyResult& result, const std::filesystem::path& path, std::optional<Format> format,
                   bool force) {
   const Format chosen = format ? *format : format_for(path);
   check_writable(path, force);

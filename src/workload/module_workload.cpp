@@ -104,16 +104,17 @@ class ModuleModel final : public Model {
     convert([&](const at::Tensor& tensor) { return tensor.is_floating_point() ? tensor.to(dtype) : tensor; });
   }
 
-  void add_lora(std::int64_t /*rank*/) override {
-    throw UsageError("--lora needs peft, which adapts Python models only. Put the adapters in the C++ model itself.");
+  void apply_technique(const std::string& name, const std::string& value) override {
+    if (name == "lora")
+      throw UsageError("--lora needs peft, which adapts Python models only. Put the adapters in the C++ model itself.");
+    if (name != "checkpoint" && name != "checkpoint-blocks") Model::apply_technique(name, value);
+    checkpointed_ = value.empty() ? std::numeric_limits<std::int64_t>::max() : std::stoll(value);
   }
 
   void parallelize(const std::string& /*kind*/, std::optional<c10::ScalarType> /*mixed*/) override {
     throw UsageError("--world-size runs torch.distributed's own wrappers, which take Python models only.");
   }
 
-  void enable_checkpointing() override { checkpoint_first(std::numeric_limits<std::int64_t>::max()); }
-  void checkpoint_first(std::int64_t blocks) override { checkpointed_ = blocks; }
   void set_training(bool training) override { program_.module->train(training); }
   void put_in_eval(const std::string& part) override { program_.module->named_modules()[part]->eval(); }
 

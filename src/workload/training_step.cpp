@@ -40,16 +40,8 @@ void check_sizes_were_used(const Workload& workload, const Options& options, con
 
 }  // namespace
 
-void Model::apply_technique(const std::string& name, const std::string& value) {
-  if (name == "lora") {
-    add_lora(std::stoll(value));
-  } else if (name == "checkpoint") {
-    enable_checkpointing();
-  } else if (name == "checkpoint-blocks") {
-    checkpoint_first(std::stoll(value));
-  } else {
-    throw UsageError(fmt::format("This model does not support --{}. Drop it, or use a Python model.", name));
-  }
+void Model::apply_technique(const std::string& name, const std::string& /*value*/) {
+  throw UsageError(fmt::format("This model does not support --{}. Drop it, or use a Python model.", name));
 }
 
 std::unique_ptr<Model> prepare_model(const Workload& workload, const Options& options, c10::Device device) {

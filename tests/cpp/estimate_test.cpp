@@ -61,7 +61,7 @@ TEST(EstimateInCpp, CountsTheTransformersProducts) {
 }
 
 TEST(EstimateInCpp, RunsEveryBuiltInModelWithEveryOptimizer) {
-  for (const std::string& optimizer : optimizer_names()) {
+  for (const char* optimizer : {"none", "sgd", "sgd-momentum", "adam", "adamw", "rmsprop", "adagrad"}) {
     const Estimate result = estimate("small-cnn", {.optimizer = optimizer});
     EXPECT_EQ(result.model.activation_elements, 74'240) << optimizer;
   }

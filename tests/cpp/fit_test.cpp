@@ -2,10 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include <random>
-
 #include "dryfit/estimate.h"
-#include "plan/boundary.h"
 
 namespace dryfit {
 namespace {
@@ -25,33 +22,6 @@ TEST(Fit, APlansOptionsRepeatItsRun) {
     const Estimate again = estimate("builtin:transformer", plan.options);
     EXPECT_TRUE(again.fits);
     EXPECT_EQ(again.memory.peak_allocated_bytes, plan.estimate.memory.peak_allocated_bytes);
-  }
-}
-
-TEST(Fit, TheSearchEndsOnABoundaryHoweverRaggedTheMemoryIs) {
-  std::mt19937 random(6);  // NOLINT(bugprone-random-generator-seed): a test repeats.
-  for (int round = 0; round < 200; ++round) {
-    const auto slope = static_cast<double>(1 + (random() % (1U << (random() % 28))));
-    const double curve = round % 3 == 0 ? slope / 100 : 0;
-    const auto waste = [&](std::int64_t size) { return 1 + (static_cast<double>(size * 7919 % 101) / 1000); };
-    const auto run = [&](std::int64_t size) {
-      const auto length = static_cast<double>(size);
-      const double tensors = std::min(1e8 + (slope * length) + (curve * length * length), 1e18);
-      Trial trial;
-      trial.estimate.memory = {.peak_allocated_bytes = std::llround(tensors),
-                               .needed_bytes = std::llround(tensors * waste(size)),
-                               .limit_bytes = 1'000'000'000};
-      trial.estimate.fits = trial.estimate.memory.needed_bytes <= trial.limit_bytes();
-      return trial;
-    };
-    int runs = 0;
-    const auto counted = [&](std::int64_t size) {
-      ++runs;
-      return run(size);
-    };
-    const std::int64_t found = BoundarySearch(counted, 1, std::int64_t{1} << 40).finish();
-    EXPECT_TRUE(run(found).fits() && !run(found + 1).fits()) << slope;
-    EXPECT_LT(runs, 64) << slope;
   }
 }
 

@@ -11,12 +11,13 @@ MAY_USE = {"base": set(), "compat": {"base"}, "core": {"base"}, "steps": {"base"
 MAY_USE["report"] = {"base", "core"}
 MAY_USE["sandbox"] = {"base", "core"}
 MAY_USE["command"] = {"base", "core", "sandbox", "steps"}
+MAY_USE["search"] = {"base", "core", "command"}
 MAY_USE["device"] = {"base", "core", "compat"}
-MAY_USE["workload"] = MAY_USE["device"] | {"device"}
+MAY_USE["workload"] = MAY_USE["device"] | {"device", "search"}
 MAY_USE["measure"] = MAY_USE["workload"] | {"workload", "report", "command"}
-MAY_USE |= {name: MAY_USE["measure"] | {"measure"} for name in ("plan", "operators")}
+MAY_USE["operators"] = MAY_USE["measure"] | {"measure"}
 MAY_USE["cli"] = set(MAY_USE) - {"compat", "device"}
-WITHOUT_TORCH = ["base", "core", "report", "sandbox", "command", "steps", "cli"]
+WITHOUT_TORCH = ["base", "core", "report", "sandbox", "command", "steps", "search", "cli"]
 
 # The folder that each public header belongs to. The rest are plain data, which is the core's.
 HEADERS = {
@@ -24,8 +25,7 @@ HEADERS = {
     "report": "report",
     "command": "run time_command",
     "device": "virtual_gpu rule kernel scope frontend",
-    "workload": "workload module_workload registry checkpoint lean separate",
-    "plan": "estimate",
+    "workload": "workload module_workload registry checkpoint lean separate estimate",
     "measure": "measurement timeable",
     "operators": "linear_operator operator_analysis pytree",
     "cli": "cli",

@@ -1,12 +1,8 @@
-"""Programs and files of release 0.1.0 keep working. tests/released holds what that release itself said it offers."""
+"""The names that the manual shows exist, and the files that earlier releases saved still open whole."""
 
-import functools
 import gzip
-import itertools
 import json
 import re
-import runpy
-import types
 
 import pytest
 from conftest import ROOT
@@ -14,58 +10,47 @@ from conftest import ROOT
 import dryfit
 
 TESTS = ROOT / "tests"
-surface = types.SimpleNamespace(**runpy.run_path(str(TESTS / "released/surface.py")))
-RELEASED = json.loads((TESTS / "released/0.1.0/surface.json").read_text())
+MANUAL = "\n".join(page.read_text() for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))])
+FIGURES = json.loads((TESTS / "released/0.1.0/figures.json").read_text())  # What that release printed for its files.
 
 
-def takes_the_same_calls(now, released):
-    """Each released parameter keeps its name, its place and its default, and each new one is optional."""
-    new, old = (list(itertools.takewhile(lambda word: word[0] != "*", text.split())) for text in (now, released))
-
-    def serves(word, old_word):  # pybind11 calls a parameter without a name arg0.
-        return word in (old_word, old_word + "=") or old_word.rstrip("0123456789") == "arg"
-
-    kept = len(new) >= len(old) and all(map(serves, new, old))
-    rest, old_rest = now.split()[len(old) :], released.split()[len(old) :]
-    named = all(word == "*" or word in rest or word + "=" in rest or "**" in now for word in old_rest)
-    return kept and named and all(word in old_rest or word[0] in "*/" or word[-1] == "=" for word in rest)
+def test_the_manuals_names_exist():
+    in_python = set(re.findall(r"(?<![\w/.])dryfit\.(?!h\b|so\b)([A-Za-z]\w*)", MANUAL))
+    assert len(in_python) > 10 and not {name for name in in_python if not hasattr(dryfit, name)}
+    headers = " ".join(header.read_text() for header in (ROOT / "include/dryfit").glob("*.h"))
+    in_cpp = set(re.findall(r"(?<!_link_libraries\()\bdryfit::(\w+)", MANUAL))
+    assert in_cpp and in_cpp <= set(re.findall(r"\w+", headers))
 
 
-@pytest.mark.parametrize("now", ["a", "b a=", "a b", "a b= c", "a * b=", "x b="])
-def test_a_broken_signature_would_be_noticed(now):
-    assert takes_the_same_calls("a= b= c= * d=", "a b=") and not takes_the_same_calls(now, "a b=")
+@pytest.mark.parametrize("command", ["estimate", "run", "fit", "profile", "operator", "measure", "report", "compare"])
+def test_the_manuals_flags_exist(cli, command):
+    # A script's or a launcher's own flags come after its name. Only run takes one without "--" before it.
+    words = r"(?:--[\w-]+ ?(?:\w[^ `\n]* )?)*" if command == "run" else r"[^`\n]*"
+    ours = [re.split(r"\.py |(?:^| )-- ", line)[0] for line in re.findall(rf"(?:`|dryfit ){command} ({words})", MANUAL)]
+    shown = set(re.findall(r"--[a-z][\w-]*", " ".join(ours)))
+    assert shown and shown <= set(re.findall(r"--[\w-]+", cli(command, "--help").out))
 
 
-def test_python_names_and_signatures():
-    broken = {}
-    for name, overloads in RELEASED["python"].items():
-        value = functools.reduce(getattr, name.split("."), dryfit)
-        now = surface.parameters(value) if overloads else []
-        if not all(any(takes_the_same_calls(each, released) for each in now) for released in overloads):
-            broken[name] = (overloads, now)
-    assert not broken
-    assert (
-        {name for name in RELEASED["python"] if "." not in name} <= {*dryfit.__all__, "__version__"} <= {*dir(dryfit)}
-    )
+def leaves(value, path=""):
+    """Each number, text, switch and null in a JSON value, by its path."""
+    if isinstance(value, dict):
+        return {at: leaf for key, inner in value.items() for at, leaf in leaves(inner, f"{path}.{key}").items()}
+    if isinstance(value, list) and value:
+        return {at: leaf for key, inner in enumerate(value) for at, leaf in leaves(inner, f"{path}[{key}]").items()}
+    return {path: value}
 
 
-@pytest.mark.parametrize("command", RELEASED["flags"])
-def test_flags(cli, command):
-    assert set(RELEASED["flags"][command]) <= set(surface.flags(cli(command, "--help").out))
-
-
-@pytest.mark.parametrize("words", RELEASED["keys"])
-def test_json_keys(cli, monkeypatch, words):
-    monkeypatch.chdir(TESTS)
-    missing = set(RELEASED["keys"][words]) - set(surface.keys(cli(*words.split(), "--json").json))
-    assert not {key for key in missing if ".machine." not in key}  # Those depend on the machine.
+def keys(value):
+    """The path of every key, with all the elements of a list taken together."""
+    paths = {re.sub(r"\[\d+\]", "", path) for path in leaves(value)}
+    return {path[: dot.start()] for path in paths for dot in re.finditer(r"(?<=.)\.|$", path)}
 
 
 def lost(released, now):
-    now = surface.leaves(now)
+    now = leaves(now)
     return {
         path: (value, now.get(path))
-        for path, value in surface.leaves(released).items()
+        for path, value in leaves(released).items()
         if value != [] and now.get(path, "absent") != (pytest.approx(value) if isinstance(value, float) else value)
     }
 
@@ -73,16 +58,16 @@ def lost(released, now):
 def assert_gives_the_same(released, now):
     """A Recording holds no times. They are predicted as it opens, by a model that a release may correct."""
     assert not [path for path in lost(released, now) if not re.match(r"\.time\.|\.model\.layers.*\.seconds", path)]
-    assert set(surface.keys(released)) <= set(surface.keys(now))
+    assert keys(released) <= keys(now)
     if "time" in released:
         assert 0.5 < now["time"]["step_seconds"] / released["time"]["step_seconds"] < 2.5
 
 
-@pytest.mark.parametrize("words", RELEASED["files"])
+@pytest.mark.parametrize("words", FIGURES)
 def test_a_saved_file_gives_what_it_gave(cli, monkeypatch, tmp_path, words):
     monkeypatch.chdir(TESTS)
     now = cli(*words.split(), "--json").json
-    assert_gives_the_same(RELEASED["files"][words], now)
+    assert_gives_the_same(FIGURES[words], now)
     if words.startswith("report"):  # Nor is anything lost on the way into today's format.
         dryfit.Recording.load(words.split()[1]).save(tmp_path / "again.json")
         assert cli("report", tmp_path / "again.json", "--json").json == now

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import nn
@@ -92,7 +92,7 @@ def check_factories(model_fn: Any, loss_fn: Any) -> None:
         raise UsageError("model_fn and loss_fn are factories, such as `lambda: model` and nn.CrossEntropyLoss.")
 
 
-class SetUp(NamedTuple):
+class MeasuredParts(NamedTuple):
     """What a measurement runs, on its device. `leafs` are differentiated, and `no_leafs` are not."""
 
     model: nn.Module
@@ -127,7 +127,6 @@ class Measurement:
 
     _kind: ClassVar[type[_C.Measurement]] = _C.Measurement
     _core: Any
-    _builder: _Builder | None = None
 
     def __init__(
         self,
@@ -144,31 +143,20 @@ class Measurement:
         check_factories(model_fn, loss_fn)
         self.model_fn, self.loss_fn, self.x, self.y, self.targets = model_fn, loss_fn, x, y, targets
         self._builder = _Builder()
-        self._open(_C.Workload("the model", self._builder), device if dev is None else dev, options)
-
-    @classmethod
-    def of(cls, model: ModelLike, device: str | torch.device = "cpu", **options: Any) -> Self:
-        """For a MODEL such as "torchvision:resnet18", or a model function."""
-        measurement = cls.__new__(cls)
-        measurement._open(make_workload(model), device, options)
-        return measurement
-
-    def _open(self, workload: _C.Workload, device: str | torch.device, options: dict[str, Any]) -> None:
         parsed, self._how = split_options(options)
-        self.dev = torch.device(device)
-        self._core = self._kind(workload, self.dev, parsed)
+        self.dev = torch.device(device if dev is None else dev)
+        self._core = self._kind(_C.Workload("the model", self._builder), self.dev, parsed)
 
     def _offer(self, make_parts: Callable[[], Any]) -> None:
         """Says what the library is to build next: a model, a loss, x, y and targets."""
-        if self._builder:
-            self._builder.make = lambda: program_of(*make_parts())
+        self._builder.make = lambda: program_of(*make_parts())
 
     def _fresh_parts(self) -> tuple[Any, ...]:
         return self.model_fn(), None if self.loss_fn is None else self.loss_fn(), self.x, self.y, self.targets
 
     def _prepare(self, case: CaseLike, flags: dict[str, bool]) -> str:
         """The case for the library to apply. What a subclass's `set_up` returns is measured as it is."""
-        if type(self).set_up is not Measurement.set_up and self._builder:
+        if type(self).set_up is not Measurement.set_up:
             parts = self.set_up(**flags) if case is None else self.set_up(case, **flags)
             if parts is not None:
                 self._offer(lambda: parts[:5])
@@ -177,20 +165,20 @@ class Measurement:
         return case_text(case, flags)
 
     def set_up(self, case: "CaseLike | bool" = None, synchronize: bool = True, **flags: bool) -> Any:
-        """Builds the model and its inputs afresh, applies the case, and returns a SetUp (None after `of`).
+        """Builds the model and its inputs afresh, applies the case, and returns them as MeasuredParts.
 
         It always synchronises. `synchronize`, which may also come first, is there for memsave_torch's users.
         """
         self._offer(self._fresh_parts)
         self._core.set_up(case_text(None if isinstance(case, bool) else case, flags))
-        if not self._builder or not (built := self._builder.built):
-            return None
+        built = self._builder.built
+        assert built is not None
         (x, *targets), _, labels = built._arrange(built.inputs())
         y = labels[0] if labels else self.y.to(self.dev) if isinstance(self.y, torch.Tensor) else self.y
         tensors = [*tensors_in([x, y]), *(parameter for _, parameter in built.parameters())]
         leafs, no_leafs = ([each for each in tensors if each.requires_grad == wanted] for wanted in (True, False))
         loss = built._loss_fn.loss if isinstance(built._loss_fn, _Criterion) else built._loss_fn
-        return SetUp(built.module, loss, x, y, targets[0] if targets else None, leafs, no_leafs)
+        return MeasuredParts(built.module, loss, x, y, targets[0] if targets else None, leafs, no_leafs)
 
     @property
     def parameters(self) -> dict[str, torch.Tensor]:

@@ -77,16 +77,16 @@ def _short_targets(module: nn.Module, targets: list[str] | str) -> list[str] | s
     return short if [name for name in names if name.rpartition(".")[2] in short] == matched else targets
 
 
-def _lora(module: nn.Module, rank: str, facts: _C.ModelFacts) -> Change:
+def _lora(module: nn.Module, rank: str, _facts: _C.ModelFacts) -> Change:
     peft = require("peft", "--lora")
     targets, described = _lora_targets(module, peft)
     stores_transposed = any(type(part).__name__ == "Conv1D" for _, part in modules_in(module))
     arguments = f"r={rank}, target_modules={_short_targets(module, targets)!r}"
     arguments += ", fan_in_fan_out=True" if stores_transposed else ""
     # peft changes the module in place, and the wrapper that it returns adds nothing to a step.
-    facts.lora_code = f"import peft\nmodel = peft.get_peft_model(model, peft.LoraConfig({arguments}))\n"
+    code = f"import peft\nmodel = peft.get_peft_model(model, peft.LoraConfig({arguments}))\n"
     assumption = f"LoRA adapts {described}, in fp32 and without dropout, as peft does. All else is frozen."
-    return Change(facts.lora_code, assumption)
+    return Change(code, assumption)
 
 
 def _children(module: nn.Module) -> list[nn.Module]:
@@ -204,14 +204,14 @@ def _checkpoint_first(module: nn.Module, value: str, facts: _C.ModelFacts) -> Ch
     count = int(value)
     if blocks := _repeated_blocks(module):
         cache_code = _cache_off_code(module)
-        facts.checkpoint_code = _BLOCKS_CODE.format(blocks=_blocks_expression(module, blocks[:count])) + cache_code
+        code = _BLOCKS_CODE.format(blocks=_blocks_expression(module, blocks[:count])) + cache_code
         facts.blocks = len(blocks)
         what = "blocks, not reentrant" + (", with the KV cache off" if cache_code else "")
     else:
-        facts.checkpoint_code, facts.blocks = _runs_code(module, count)
+        code, facts.blocks = _runs_code(module, count)
         what = "runs of layers, not reentrant"
     covered = f"{min(count, facts.blocks)} of {facts.blocks}"
-    return Change(facts.checkpoint_code, f"Checkpointing covers the first {covered} {what}.")
+    return Change(code, f"Checkpointing covers the first {covered} {what}.")
 
 
 def _has_timms_checkpointing(module: Any) -> bool:

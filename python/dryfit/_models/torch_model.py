@@ -223,7 +223,8 @@ class TorchModel:
             front.modules.declare_model(self.module)
 
     def parallelize(self, kind: str, mixed_dtype: torch.dtype | None) -> None:
-        self._call, assumption, self._facts.parallel_code = parallel.parallelize(self.module, kind, mixed_dtype)
+        self._call, assumption, code = parallel.parallelize(self.module, kind, mixed_dtype)
+        self._facts.code |= {"parallel": code}
         self._assume(assumption)
         self._trains_loss_fn = False  # One optimizer cannot mix sharded parameters with whole ones.
         if isinstance(self._loss_fn, nn.Module) and any(

@@ -31,8 +31,6 @@ struct OptimizerChoice {
 
   [[nodiscard]] bool is_from_library() const { return rule >= Rule::adamw_8bit; }
 };
-/// In the order of the rules: `optimizer_names`, then those that need Python.
-std::vector<std::string> all_optimizer_names();
 /// Reads "adamw", "sgd-momentum" or, with a form, "adam-fused".
 OptimizerChoice parse_optimizer(std::string_view name);
 

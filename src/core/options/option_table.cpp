@@ -23,7 +23,7 @@ const std::vector<Option>& option_table() {
       {"precision", &Options::precision, "NAME", join(precision_names(), ", ") + " (default: the model's own)",
        any_step},
       {"optimizer", &Options::optimizer, "NAME",
-       join(all_optimizer_names(), ", ") + "; add -fused or -looped (default adamw)", whole_step},
+       join(optimizer_names(), ", ") + "; add -fused or -looped (default adamw)", whole_step},
       {"case", &Options::gradient_case, "CASE",
        "What is differentiated: " + join(case_names(), ", ") + ", or flags joined by +", any_step},
       {"freeze", &Options::freeze, "PATTERNS",

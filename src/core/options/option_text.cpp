@@ -82,13 +82,6 @@ std::vector<std::pair<std::string, std::string>> settings_of(const Options& opti
   return settings;
 }
 
-std::vector<std::pair<std::string, std::string>> gradient_settings(const Options& options) {
-  return settings_of({.gradient_case = options.gradient_case,
-                      .freeze = options.freeze,
-                      .norm_eval = options.norm_eval,
-                      .lean = options.lean});
-}
-
 std::vector<std::string> changed_arguments(const Options& before, const Options& after) {
   std::vector<std::string> words;
   for (const Option& option : option_table()) {

@@ -78,14 +78,9 @@ void check_libraries(const Options& options) {
 
 std::vector<std::string> precision_names() { return {"fp32", "tf32", "bf16-mixed", "fp16-mixed", "bf16", "fp16"}; }
 
+// In the order of OptimizerChoice::Rule.
 std::vector<std::string> optimizer_names() {
-  return {"none", "sgd", "sgd-momentum", "adam", "adamw", "rmsprop", "adagrad"};
-}
-
-std::vector<std::string> all_optimizer_names() {
-  std::vector<std::string> names = optimizer_names();
-  names.insert(names.end(), {"adamw-8bit", "adafactor", "muon"});
-  return names;
+  return {"none", "sgd", "sgd-momentum", "adam", "adamw", "rmsprop", "adagrad", "adamw-8bit", "adafactor", "muon"};
 }
 
 Precision parse_precision(std::string_view name) {
@@ -106,7 +101,7 @@ OptimizerChoice parse_optimizer(std::string_view name) {
     choice.form = form;
   }
   choice.rule = static_cast<Rule>(
-      position_in(all_optimizer_names(), rule, "optimizer", ", with -foreach, -fused or -looped if you like"));
+      position_in(optimizer_names(), rule, "optimizer", ", with -foreach, -fused or -looped if you like"));
   if (choice.form == Form::fused && choice.rule >= Rule::rmsprop) {
     throw UsageError(fmt::format("There is no fused form of {} here. Use {} alone.", rule, rule));
   }

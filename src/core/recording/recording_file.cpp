@@ -10,6 +10,7 @@
 #include "core/gpu/gpu_json.h"
 #include "core/recording/format.h"
 #include "core/recording/number_rows.h"
+#include "core/recording/recording_fields.h"
 #include "dryfit/error.h"
 
 namespace dryfit {
@@ -17,53 +18,7 @@ namespace {
 
 constexpr std::string_view kFormat = "dryfit-recording";
 
-// Each record lists its fields once, for both reading and writing. One that a file lacks keeps its default.
-#define FIELD(name) visit(#name, record.name)
 // clang-format off
-void fields(TensorSpec& record, auto& visit) { FIELD(dtype); FIELD(shape); }
-void fields(MatrixShape& record, auto& visit) { FIELD(batch); FIELD(rows); FIELD(columns); FIELD(depth); }
-void fields(Work& record, auto& visit) {
-  FIELD(kind); FIELD(flops); FIELD(weight_gradient_flops); FIELD(bytes_moved); FIELD(launches); FIELD(arithmetic);
-  FIELD(matrix); FIELD(channels_last); FIELD(causal);
-  FIELD(link_bytes); FIELD(ranks); FIELD(nodes); FIELD(vectorized);
-  FIELD(form); FIELD(backward); FIELD(by_cudnn); FIELD(checked); FIELD(most_flops); FIELD(alignment_bytes);
-}
-void fields(Signature& record, auto& visit) { FIELD(name); FIELD(inputs); FIELD(outputs); FIELD(work); }
-void fields(Module& record, auto& visit) { FIELD(name); FIELD(type); FIELD(parent); }
-void fields(SourceLine& record, auto& visit) { FIELD(file); FIELD(line); FIELD(function); }
-void fields(Step& record, auto& visit) { FIELD(begin); FIELD(end); FIELD(samples); FIELD(tokens); }
-void fields(Parameter& record, auto& visit) { FIELD(name); FIELD(elements); FIELD(trainable); }
-void fields(Assumption& record, auto& visit) { FIELD(text); FIELD(source); FIELD(warns); FIELD(brief); }
-void fields(Observation& record, auto& visit) { FIELD(kind); FIELD(text); FIELD(source); FIELD(module); FIELD(tensor); }
-void fields(LoaderPass& record, auto& visit) {
-  FIELD(begin); FIELD(end); FIELD(trains); FIELD(batches); FIELD(real_batches); FIELD(batches_read); FIELD(largest);
-  FIELD(largest_number); FIELD(largest_event); FIELD(growth_bytes_per_batch); FIELD(growth_source);
-}
-void fields(LookAhead& record, auto& visit) { FIELD(passes); FIELD(real_steps); FIELD(validated); FIELD(reached_end); }
-void fields(OutOfMemory& record, auto& visit) {
-  FIELD(event); FIELD(requested_bytes); FIELD(phase); FIELD(module); FIELD(source); FIELD(raised);
-}
-void fields(FileOutcome& record, auto& visit) {
-  FIELD(delivered); FIELD(held_back); FIELD(spared); FIELD(scratch_folder);
-}
-void fields(HostMemory& record, auto& visit) { FIELD(peak_bytes); FIELD(pinned_bytes); FIELD(steps_peak_bytes); }
-void fields(RealRun& record, auto& visit) {
-  FIELD(steps); FIELD(peak_allocated_bytes); FIELD(peak_reserved_bytes); FIELD(context_bytes); FIELD(step_seconds);
-  FIELD(operation_seconds); FIELD(machine); FIELD(failure);
-}
-void fields(Channel& record, auto& visit) { FIELD(name); FIELD(kind); FIELD(peer); }
-void fields(Job& record, auto& visit) { FIELD(world_size); FIELD(rank); FIELD(gpus_per_node); FIELD(network_gbps); FIELD(devices); }
-void fields(Recording& record, auto& visit) {
-  FIELD(job);
-  FIELD(dryfit_version); FIELD(torch_version); FIELD(title); FIELD(settings); FIELD(gpu); FIELD(memory_limit_bytes);
-  FIELD(allocator_settings); FIELD(allocator_retries); FIELD(samples_per_step); FIELD(tokens_per_step);
-  FIELD(saved_for_backward_bytes); FIELD(out_of_memory); FIELD(cut_short); FIELD(assumptions); FIELD(steps); FIELD(names); FIELD(tensors);
-  FIELD(signatures); FIELD(modules); FIELD(sources); FIELD(parameters); FIELD(files); FIELD(allocator_ties_by_address);
-  FIELD(observations); FIELD(look_ahead);
-  FIELD(allocator_ties_by_block); FIELD(host); FIELD(real_run);
-  FIELD(channels); FIELD(device); FIELD(alike_ranks);
-}
-
 #define COLUMN(Row, name) number_rows::column<Row, &Row::name>(#name)
 constexpr std::array kEventColumns = {
     COLUMN(Event, kind), COLUMN(Event, phase), COLUMN(Event, stream), COLUMN(Event, subject), COLUMN(Event, module),
@@ -75,7 +30,6 @@ constexpr std::array kAllocationColumns = {
     COLUMN(Allocation, copied_to), COLUMN(Allocation, viewed_bytes)};
 #undef COLUMN
 // clang-format on
-#undef FIELD
 
 template <typename Value, template <typename...> typename Template>
 constexpr bool kIs = false;
@@ -100,8 +54,7 @@ Json write(const Value& value) {
   } else {
     Json object;
     if constexpr (std::is_same_v<Value, Recording>) object = {{"format", kFormat}, {"version", Value::kFormatVersion}};
-    auto visit = [&](const char* key, const auto& field) { object[key] = write(field); };
-    fields(const_cast<Value&>(value), visit);  // `visit` only reads.
+    list_fields(Of<Value>(), [&](const char* key, auto field) { object[key] = write(value.*field); });
     return object;
   }
 }
@@ -136,10 +89,9 @@ void read(const Json& json, Value& value) {
     for (const Json& element : json.get_ref<const Json::array_t&>()) read(element, value.emplace_back());
   } else {
     if (!json.is_object()) throw Error("an object is expected");
-    auto visit = [&](const char* key, auto& field) {
-      if (const auto found = json.find(key); found != json.end()) read(*found, field);
-    };
-    fields(value, visit);
+    list_fields(Of<Value>(), [&](const char* key, auto field) {
+      if (const auto found = json.find(key); found != json.end()) read(*found, value.*field);
+    });
   }
 }
 

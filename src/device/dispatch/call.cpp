@@ -44,37 +44,32 @@ c10::IValue make_result(Invocation& invocation, const ResultModel& model) {
 
 const Gpu& Call::gpu() const { return device::current_device().gpu(); }
 const std::string& Call::name() const { return invocation_.operation.name; }
-std::size_t Call::size() const { return invocation_.arguments.size(); }
+c10::ArrayRef<c10::IValue> Call::arguments() const { return invocation_.arguments; }
 
-std::size_t Call::position_of(ArgumentKey key) const {
-  if (key.names.empty()) {
-    TORCH_CHECK_INDEX(key.position < size(), name(), " has ", size(), " arguments, but its rule asks for number ",
-                      key.position, ".");
-    return key.position;
-  }
+std::size_t Call::position_of(std::string_view key) const {
   const c10::FunctionSchema& schema = invocation_.operation.handle.schema();
-  for (std::string_view rest = key.names; !rest.empty();) {
+  for (std::string_view rest = key; !rest.empty();) {
     const std::string_view first = rest.substr(0, rest.find('|'));
     if (const std::optional<int> position = schema.argumentIndexWithName(first)) return *position;
     rest.remove_prefix(std::min(first.size() + 1, rest.size()));
   }
-  TORCH_CHECK_INDEX(false, "The rule of ", schema, " asks for an argument '", key.names, "', which it does not have.");
+  TORCH_CHECK_INDEX(false, "The rule of ", schema, " asks for an argument '", key, "', which it does not have.");
 }
 
-const c10::IValue& Call::argument(ArgumentKey key) const { return invocation_.arguments[position_of(key)]; }
+const c10::IValue& Call::argument(std::string_view key) const { return invocation_.arguments[position_of(key)]; }
 
 const c10::IValue& Call::named(std::string_view name) const {
   static const c10::IValue none;
   const std::optional<int> index = invocation_.operation.handle.schema().argumentIndexWithName(name);
-  return index ? argument(*index) : none;
+  return index ? invocation_.arguments[*index] : none;
 }
 
-at::Tensor Call::tensor(ArgumentKey key) const {
+at::Tensor Call::tensor(std::string_view key) const {
   const c10::IValue& value = argument(key);
   return value.isNone() ? at::Tensor() : value.toTensor();
 }
 
-std::vector<at::Tensor> Call::tensors(ArgumentKey key) const {
+std::vector<at::Tensor> Call::tensors(std::string_view key) const {
   std::vector<at::Tensor> list;
   for (const c10::IValue& element : argument(key).toListRef()) {
     list.push_back(element.isNone() ? at::Tensor() : element.toTensor());
@@ -82,15 +77,19 @@ std::vector<at::Tensor> Call::tensors(ArgumentKey key) const {
   return list;
 }
 
-std::vector<std::int64_t> Call::integers(ArgumentKey key) const {
+std::vector<std::int64_t> Call::integers(std::string_view key) const {
   return argument(key).isNone() ? std::vector<std::int64_t>() : argument(key).toIntVector();
 }
 
-bool Call::flag(ArgumentKey key, std::size_t element) const { return argument(key).toListRef().at(element).toBool(); }
+bool Call::flag(std::string_view key, std::size_t element) const {
+  return argument(key).toListRef().at(element).toBool();
+}
 
-void Call::replace(ArgumentKey key, c10::IValue value) { invocation_.arguments[position_of(key)] = std::move(value); }
+void Call::replace(std::string_view key, c10::IValue value) {
+  invocation_.arguments[position_of(key)] = std::move(value);
+}
 
-at::Tensor Call::contiguous(ArgumentKey key, c10::MemoryFormat format) {
+at::Tensor Call::contiguous(std::string_view key, c10::MemoryFormat format) {
   at::Tensor given = tensor(key);
   if (!given.defined() || given.is_contiguous(format)) return given;
   at::Tensor copy = given.contiguous(format);

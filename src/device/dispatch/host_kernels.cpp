@@ -6,7 +6,7 @@
 #include "device/dispatch/operation.h"
 #include "device/dispatch/quiet.h"
 #include "device/dispatch/shapes.h"
-#include "device/memory/host_memory.h"
+#include "device/memory/host_ledger.h"
 #include "device/session.h"
 #include "device/values/host_tensors.h"
 

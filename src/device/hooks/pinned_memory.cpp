@@ -4,7 +4,6 @@
 #include <unordered_set>
 
 #include "device/memory/host_ledger.h"
-#include "device/memory/host_memory.h"
 #include "device/session.h"
 
 namespace dryfit::device {
@@ -23,8 +22,7 @@ class PinnedAllocator final : public c10::Allocator {
   }
 
   c10::DataPtr allocate(std::size_t bytes) override {
-    void* data = allocate_on_host(bytes);
-    HostMemoryLedger::instance().add_pinned(data, static_cast<std::int64_t>(bytes), pinned_settings());
+    void* data = allocate_pinned(bytes, pinned_settings());
     const std::scoped_lock lock(mutex_);
     blocks_.insert(data);
     return {data, data, release, c10::Device(c10::kCPU)};

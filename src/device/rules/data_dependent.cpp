@@ -15,9 +15,9 @@ bool try_from_values(Call& call) {
   streams().synchronize();
   Invocation& invocation = call.invocation();
   Contents contents = Contents::known;
-  const std::size_t inputs = call.size() - invocation.operation.destinations.size();
+  const std::size_t inputs = call.arguments().size() - invocation.operation.destinations.size();
   for (std::size_t index = 0; index < inputs; ++index) {
-    for_each_tensor(call.argument(index),
+    for_each_tensor(call.arguments()[index],
                     [&](const at::Tensor& input) { contents = std::max(contents, computed_contents_of(input)); });
   }
   if (contents > Contents::typical) return false;

@@ -6,7 +6,7 @@ namespace dryfit::device {
 namespace {
 
 /// The argument, with the batch dimensions of both operands.
-at::Tensor broadcast_rows(const Call& call, ArgumentKey key, ArgumentKey other) {
+at::Tensor broadcast_rows(const Call& call, std::string_view key, std::string_view other) {
   const at::Tensor rows = call.tensor(key);
   const auto batch_of = [](const at::Tensor& tensor) { return tensor.sizes().slice(0, tensor.dim() - 2); };
   at::DimVector sizes = at::infer_size_dimvector(batch_of(rows), batch_of(call.tensor(other)));

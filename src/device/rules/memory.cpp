@@ -65,12 +65,12 @@ void point_at(const at::Tensor& self, const c10::Storage& storage, std::int64_t 
 
 void set(Call& call) {
   const at::Tensor self = call.tensor("self");
-  if (call.size() == 1) {
+  if (call.arguments().size() == 1) {
     point_at(self, make_tensor({0}, self.scalar_type()).storage(), 0, {0}, {1});
   } else if (call.argument("source").isTensor()) {
     const at::Tensor source = call.tensor("source");
     point_at(self, source.storage(), source.storage_offset(), source.sizes(), source.strides());
-  } else if (call.size() == 2) {
+  } else if (call.arguments().size() == 2) {
     const c10::Storage storage = call.argument("source").toStorage();
     point_at(self, storage, 0, {static_cast<std::int64_t>(storage.nbytes() / self.itemsize())}, {1});
   } else {

@@ -36,10 +36,10 @@ bool same_layout(const at::Tensor& left, const at::Tensor& right) {
 // One kernel serves a list only if its tensors are dense, alike and need no promotion. Otherwise torch loops.
 bool takes_one_kernel(const Call& call, const std::vector<at::Tensor>& first) {
   const bool converts = call.name() == "_foreach_copy_";
-  for (std::size_t index = 0; index < call.size(); ++index) {
-    if (call.argument(index).isComplexDouble()) return false;
-    if (!call.argument(index).isTensorList()) continue;
-    const c10::ArrayRef<c10::IValue> list = call.argument(index).toListRef();
+  for (const c10::IValue& argument : call.arguments()) {
+    if (argument.isComplexDouble()) return false;
+    if (!argument.isTensorList()) continue;
+    const c10::ArrayRef<c10::IValue> list = argument.toListRef();
     if (list.size() != first.size()) return false;
     for (std::size_t position = 0; position < list.size(); ++position) {
       const at::Tensor& tensor = list[position].toTensor();

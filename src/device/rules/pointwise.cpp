@@ -22,11 +22,11 @@ c10::ScalarType real(c10::ScalarType dtype) { return c10::toRealValueType(dtype)
 void broadcast(Call& call, DtypeRule dtype_rule, std::size_t first_promoted = 0) {
   call.infer([&] {
     const Operation& operation = call.invocation().operation;
-    const std::size_t inputs = call.size() - (operation.has_out ? operation.destinations.size() : 0);
+    const std::size_t inputs = call.arguments().size() - (operation.has_out ? operation.destinations.size() : 0);
     at::native::ResultTypeState promotion;
     std::vector<at::Tensor> operands;
     for (std::size_t index = 0; index < inputs; ++index) {
-      for_each_tensor(call.argument(index), [&](const at::Tensor& tensor) {
+      for_each_tensor(call.arguments()[index], [&](const at::Tensor& tensor) {
         operands.push_back(tensor);
         if (index >= first_promoted) promotion = at::native::update_result_type_state(tensor, promotion);
       });

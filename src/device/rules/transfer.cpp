@@ -156,7 +156,7 @@ void check_assertion(Call& call) {
   if (!is_known_now(condition)) return;
   const PlainDispatch plain;
   TORCH_CHECK(values_of(condition).is_nonzero(), "CUDA error: device-side assert triggered. ",
-              call.size() > 1 ? call.argument("assert_msg").toStringView() : "");
+              call.arguments().size() > 1 ? call.argument("assert_msg").toStringView() : "");
 }
 
 // torch.distributions validates its arguments through this. Only real values can fail that.

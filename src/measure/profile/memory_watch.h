@@ -7,7 +7,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "measure/host_ledger.h"
+#include "device/memory/host_ledger.h"
 
 namespace dryfit::profiling {
 

@@ -1,25 +1,23 @@
 #pragma once
 
+#include <functional>
+
 #include "base/json.h"
-#include "dryfit/recording.h"
+#include "report/result_fields.h"
 
-// Most keys are the names of a struct's fields. The library's own macros lose their order and know no optional.
-#define DRYFIT_JSON_OF(value, ...)                                 \
-  [](const auto& owner) {                                          \
-    Json made;                                                     \
-    NLOHMANN_JSON_PASTE(DRYFIT_JSON_PUT, __VA_ARGS__) return made; \
+// For keys that only JSON has. The library's own macros lose their order and know no optional.
+#define DRYFIT_JSON_OF(value, ...)                                    \
+  [](const auto& owner) {                                             \
+    Json made;                                                        \
+    const auto visit = field_writer(made, owner);                     \
+    DRYFIT_FIELDS(std::remove_cvref_t<decltype(owner)>, __VA_ARGS__); \
+    return made;                                                      \
   }(value)
-#define DRYFIT_JSON_READ(object, value, ...) \
-  [](const Json& saved, auto& owner) { NLOHMANN_JSON_PASTE(DRYFIT_JSON_GET, __VA_ARGS__) }(object, value)
-#define DRYFIT_JSON_PUT(field) made[#field] = field_json(#field, owner.field);
-#define DRYFIT_JSON_GET(field) read_field(saved.at(#field), owner.field);
-
-// Lets a type be a field, or an element of one.
-#define DRYFIT_JSON_TYPE(Type, ...)                                                                     \
-  inline void to_json(Json& object, const Type& value) { object = DRYFIT_JSON_OF(value, __VA_ARGS__); } \
-  inline void from_json(const Json& object, std::type_identity_t<Type>& value) {                        \
-    DRYFIT_JSON_READ(object, value, __VA_ARGS__);                                                       \
-  }
+#define DRYFIT_JSON_READ(object, value, ...)                          \
+  [](const Json& saved, auto& owner) {                                \
+    const auto visit = field_reader(saved, owner);                    \
+    DRYFIT_FIELDS(std::remove_cvref_t<decltype(owner)>, __VA_ARGS__); \
+  }(object, value)
 
 namespace dryfit {
 
@@ -41,6 +39,35 @@ void read_field(const Json& saved, std::optional<Value>& field) {
   field = saved.is_null() ? std::nullopt : std::optional(saved.get<Value>());
 }
 
+auto field_writer(Json& object, const auto& owner) {
+  return [&](const char* key, const auto& field) { object[key] = field_json(key, std::invoke(field, owner)); };
+}
+
+/// It passes over the values that are worked out.
+auto field_reader(const Json& object, auto& owner) {
+  return [&]<typename Field>(const char* key, const Field& field) {
+    if constexpr (std::is_member_object_pointer_v<Field>) read_field(object.at(key), owner.*field);
+  };
+}
+
+/// The fields that the type lists. An overload of `to_json` for the type can start from this.
+template <HasFields Type>
+Json listed_json(const Type& value) {
+  Json object;
+  list_fields(Of<Type>(), field_writer(object, value));
+  return object;
+}
+
+template <HasFields Type>
+void to_json(Json& object, const Type& value) {
+  object = listed_json(value);
+}
+
+template <HasFields Type>
+void from_json(const Json& object, Type& value) {
+  list_fields(Of<Type>(), field_reader(object, value));
+}
+
 /// The keys of all the objects, in order.
 inline Json merged(std::initializer_list<Json> objects) {
   Json all;
@@ -50,9 +77,11 @@ inline Json merged(std::initializer_list<Json> objects) {
 
 inline Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
-inline Json files_json(const FileOutcome& files) {
-  return merged(
-      {DRYFIT_JSON_OF(files, delivered, held_back, spared), {{"scratch_folder", text_or_null(files.scratch_folder)}}});
+inline Json empty_as_null(Json object, std::initializer_list<const char*> keys) {
+  for (const char* key : keys) object[key] = text_or_null(object[key]);
+  return object;
 }
+
+inline Json files_json(const FileOutcome& files) { return empty_as_null(listed_json(files), {"scratch_folder"}); }
 
 }  // namespace dryfit

@@ -3,9 +3,6 @@
 
 namespace dryfit {
 
-DRYFIT_JSON_TYPE(OperatorMemory, argument, output, temp, peak, workspace, needed)
-DRYFIT_JSON_TYPE(OperatorTiming, mean, std, min, count)
-
 namespace {
 
 Json cost_json(const OperatorCost& cost) {
@@ -30,7 +27,7 @@ Json operator_row_json(const OperatorRow& row) {
 
 std::string to_json(const OperatorReport& report) {
   Json object = merged({{{"format", "dryfit-operator"}, {"version", 1}, {"schema", kJsonSchema}},
-                        DRYFIT_JSON_OF(report, kind, method, dtype, solver, gpu, timed_on),
+                        report,
                         operator_row_json(report.rows.back())});
   Json& rows = object["rows"] = Json::array();
   for (const OperatorRow& row : report.rows) rows.push_back(operator_row_json(row));
@@ -47,8 +44,8 @@ OperatorReport OperatorReport::load(const std::filesystem::path& path) { return 
 
 OperatorReport operator_report_in(const SavedFile& file) {
   return load_saved(file, "operator", 1, [](const Json& object) {
-    OperatorReport report;
-    DRYFIT_JSON_READ(object, report, kind, method, dtype, solver, gpu, timed_on, assumptions);
+    auto report = object.get<OperatorReport>();
+    DRYFIT_JSON_READ(object, report, assumptions);
     static_cast<void>(object.at("rows").at(0));  // Every report has one.
     for (const Json& row : object.at("rows")) {
       report.rows.push_back({row.at("size"), cost_from_json(row), cost_from_json(row.at("gradient"))});

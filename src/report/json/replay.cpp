@@ -3,7 +3,7 @@
 
 namespace dryfit {
 
-DRYFIT_JSON_TYPE(RecordedOutOfMemory, requested_bytes, reserved_bytes, capacity_bytes)
+DRYFIT_RECORD(RecordedOutOfMemory, requested_bytes, reserved_bytes, capacity_bytes)
 
 namespace {
 

@@ -6,9 +6,6 @@
 
 namespace dryfit {
 
-DRYFIT_JSON_TYPE(MeasuredMemory, forward_peak_bytes, after_forward_bytes, peak_bytes, saved_for_backward_bytes)
-DRYFIT_JSON_TYPE(Saving, factor, cost, speedup)
-
 namespace {
 
 constexpr std::string_view kStudyFormat = "dryfit-measure";
@@ -27,7 +24,7 @@ Json measured_json(const Study& study, const MeasuredCase& row) {
   const auto ratios = study.ratios_to_all(row);
   object["ratio_to_all"] = ratios ? Json{{"time", ratios->first}, {"forward_peak", ratios->second}} : Json();
   object["trainable_parameters"] = row.skipped ? Json() : Json(row.trainable_parameters);
-  return merged({object, DRYFIT_JSON_OF(row, unused, skipped, failed, resumed)});
+  return merged({object, row});
 }
 
 Json share_json(const WeightShare& share, const char* unit) {
@@ -41,7 +38,7 @@ Json share_json(const WeightShare& share, const char* unit) {
 }
 
 Json what_if_json(const WhatIf& what_if) {
-  Json object = DRYFIT_JSON_OF(what_if, model, weights, rounds, skipped, tied);
+  Json object = what_if;
   for (const auto& [name, unit, field] : kShareFields) {
     const auto& share = what_if.*field;
     object[name] = share ? share_json(*share, unit) : Json();

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "base/fields.h"
+#include "dryfit/recording.h"
+
+// The fields of a saved Recording, for both reading and writing. One that a file lacks keeps its default.
+namespace dryfit {
+
+DRYFIT_RECORD(TensorSpec, dtype, shape)
+DRYFIT_RECORD(MatrixShape, batch, rows, columns, depth)
+DRYFIT_RECORD(Work, kind, flops, weight_gradient_flops, bytes_moved, launches, arithmetic, matrix, channels_last,
+              causal, link_bytes, ranks, nodes, vectorized, form, backward, by_cudnn, checked, most_flops,
+              alignment_bytes)
+DRYFIT_RECORD(Signature, name, inputs, outputs, work)
+DRYFIT_RECORD(Module, name, type, parent)
+DRYFIT_RECORD(SourceLine, file, line, function)
+DRYFIT_RECORD(Step, begin, end, samples, tokens)
+DRYFIT_RECORD(Parameter, name, elements, trainable)
+DRYFIT_RECORD(Assumption, text, source, warns, brief)
+DRYFIT_RECORD(Observation, kind, text, source, module, tensor)
+DRYFIT_RECORD(LoaderPass, begin, end, trains, batches, real_batches, batches_read, largest, largest_number,
+              largest_event, growth_bytes_per_batch, growth_source)
+DRYFIT_RECORD(LookAhead, passes, real_steps, validated, reached_end)
+DRYFIT_RECORD(OutOfMemory, event, requested_bytes, phase, module, source, raised)
+DRYFIT_RECORD(FileOutcome, delivered, held_back, spared, scratch_folder)
+DRYFIT_RECORD(HostMemory, peak_bytes, pinned_bytes, steps_peak_bytes)
+DRYFIT_RECORD(RealRun, steps, peak_allocated_bytes, peak_reserved_bytes, context_bytes, step_seconds, operation_seconds,
+              machine, failure)
+DRYFIT_RECORD(Channel, name, kind, peer)
+DRYFIT_RECORD(Job, world_size, rank, gpus_per_node, network_gbps, devices)
+DRYFIT_RECORD(Recording, job, dryfit_version, torch_version, title, settings, gpu, memory_limit_bytes,
+              allocator_settings, allocator_retries, samples_per_step, tokens_per_step, saved_for_backward_bytes,
+              out_of_memory, cut_short, assumptions, steps, names, tensors, signatures, modules, sources, parameters,
+              files, allocator_ties_by_address, observations, look_ahead, allocator_ties_by_block, host, real_run,
+              channels, device, alike_ranks)
+
+}  // namespace dryfit
