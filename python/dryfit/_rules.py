@@ -56,7 +56,7 @@ def work_of(name: str, stated: Mapping[str, Any]) -> _C.Work:
 
 
 def full_name(kernel: Any) -> str:
-    """Of a function, or of a Triton kernel, which wraps one."""
+    """The module and name of a function, or of the function inside a Triton kernel."""
     while hasattr(kernel, "fn"):
         kernel = kernel.fn
     return f"{kernel.__module__}.{kernel.__qualname__}"

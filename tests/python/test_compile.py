@@ -256,3 +256,14 @@ def test_run_can_be_told_not_to_compile(dry):  # noqa: F811
     report = dry.report("--no-compile", "train.py")
     assert report["memory"]["peak_allocated_bytes"] == 3 * 4 * MIB and report["verdict"] == "fits"
     assert any("runs eagerly" in text for text in report["assumptions"])
+
+
+def test_a_graph_that_is_alive_at_exit_prints_nothing(dry):  # noqa: F811
+    program = """
+    import torch
+    x, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = x * 2
+    """
+    dry.write("train.py", program)
+    assert "Traceback" not in dry.report("train.py")["output"]

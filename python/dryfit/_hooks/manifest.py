@@ -270,9 +270,9 @@ _MODELS = [
             Adapt(_MODEL, "", "transformers.notice_inactive_checkpointing"),
             Wrap(_MODEL, "set_use_kernels", "transformers.leave_out_hub_kernels", since="5.0"),
             Wrap("transformers.integrations.hub_kernels", "get_kernel", "hub_kernels.get_kernel", since="5.0"),
-            Wrap(_MODEL, "_check_and_adjust_attn_implementation", "transformers.provide_flash_attn", since="4.57"),
+            Wrap(_MODEL, "_check_and_adjust_attn_implementation", "transformers.provide_flash_attn", since="4.56"),
             # Some models import their flash attention only if this holds.
-            Answer(_FLASH, "is_flash_attn_available", True, since="4.53"),
+            Answer(_FLASH, "is_flash_attn_available", True, since="4.51"),
             # It remembers the functions that it has found.
             Replace(_FLASH, "_loaded_implementation", None, since="5.0"),
         ],

@@ -1,4 +1,4 @@
-"""A denoiser's inputs. diffusers gives like inputs one name in all its models, so each is made by its name."""
+"""A denoiser's inputs. diffusers names an input alike in all its models, so each is made by its name."""
 
 import dataclasses
 import inspect
@@ -166,7 +166,7 @@ def _if_configured(key: str) -> Callable[[_Denoiser], torch.Tensor | None]:
     return lambda model: model.floats(model.config[key]) if model.config.get(key) else None
 
 
-# Each gives None where this model does without.
+# Each returns None if this model does not need the input.
 _MAKERS: dict[str, Callable[[_Denoiser], Any]] = {
     "sample": _noisy_latents,
     "hidden_states": _noisy_latents,
@@ -189,7 +189,7 @@ _MAKERS: dict[str, Callable[[_Denoiser], Any]] = {
     "target_size": lambda model: model.floats(2),
     "crop_coords": lambda model: model.floats(2),
 }
-# Models that take these cannot do without them, though their signatures say so.
+# These inputs are required, although the signatures give them defaults.
 _NEEDED = ("encoder_hidden_states_t5", "text_encoder_layers", "pose_hidden_states", "control_hidden_states")
 
 

@@ -51,7 +51,7 @@ def _read(name: str, file: str) -> dict[str, Any]:
 
 
 def _configurations(read: Callable[[str], dict[str, Any]], name: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The denoiser's and the autoencoder's."""
+    """The configurations of the denoiser and of the autoencoder."""
     index = read("model_index.json")
     part = next((part for part in _DENOISERS if part in index and index[part] != [None, None]), None)
     if index and part is None:

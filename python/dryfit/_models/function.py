@@ -117,7 +117,7 @@ def load_module(path: str) -> ModuleType:
     module = sys.modules[found.name] = importlib.util.module_from_spec(found)
     with open(path, "rb") as file, Patches() as patches:
         patches.set(sys, "argv", [path])
-        # Compiled afresh: a cached copy goes by the second, and would miss a quick edit.
+        # Compiled afresh: cached bytecode is dated to the second, and would miss a quick edit.
         exec(compile(file.read(), os.path.abspath(path), "exec"), vars(module))
     return module
 

@@ -52,7 +52,7 @@ def _settings_from(config: Any, usual: Any) -> dict[str, Any]:
 
 
 def _saved_settings(source: str) -> dict[str, Any]:
-    """Those of the processor in the model's folder or repository, if it has one."""
+    """The settings of the processor in the model's folder or repository, if it has one."""
     from transformers import ImageProcessingMixin
 
     if os.path.isfile(source):
@@ -123,7 +123,7 @@ def add_image(module: Any, tokens: torch.Tensor, options: _C.Options, facts: _C.
         try:
             inputs, count = _with_image(module, saved, shape, tokens)
             problem = f"An image of {shown} takes {count:,} tokens, so --seq must be more than that"
-        except Exception as error:  # Whatever this model's own code makes of inputs that do not suit it.
+        except Exception as error:  # A model's own code may raise anything if the inputs do not suit it.
             reason = " ".join(str(error).split())[:120]
             inputs = {}
             problem = f"dryfit cannot give {type(module).__name__} an image ({type(error).__name__}: {reason})"

@@ -13,7 +13,7 @@ _RATE = 1e-3
 
 
 def _step(optimizer: torch.optim.Optimizer) -> None:
-    """Without the hooks around it, from which a script's steps are found. Here the C++ library marks the steps."""
+    """It skips the hooks by which a script's steps are found, because here the C++ library marks the steps."""
     inspect.unwrap(type(optimizer).step, stop=lambda step: not getattr(step, "hooked", False))(optimizer)
 
 

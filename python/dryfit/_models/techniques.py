@@ -216,7 +216,7 @@ def _checkpoint_first(module: nn.Module, value: str, facts: _C.ModelFacts) -> Ch
 
 def _has_timms_checkpointing(module: Any) -> bool:
     try:
-        module.set_grad_checkpointing(True)  # Switching it on is the only way to ask.
+        module.set_grad_checkpointing(True)  # Only trying it tells whether the model supports it.
     except AssertionError:
         return False
     return True
@@ -241,13 +241,13 @@ def _checkpoint_all(module: Any, _value: str, _facts: _C.ModelFacts) -> Change:
 
 
 def _shapes_in(block: nn.Module) -> list[torch.Size]:
-    """Every estimate asks for them, and `parameters()` takes several times as long."""
+    """Every estimate needs this list, and `parameters()` takes several times as long to make it."""
     own = [each.shape for each in block._parameters.values() if each is not None and not nn.parameter.is_lazy(each)]
     return own + [shape for child in block._modules.values() if child is not None for shape in _shapes_in(child)]
 
 
 def _blocks_to_compile(module: nn.Module) -> list[nn.Module]:
-    """Like blocks share one graph. Unlike ones would soon pass Dynamo's limit on graphs for one function."""
+    """Blocks of one kind share one graph. Differing ones would soon pass Dynamo's limit on graphs for one function."""
     blocks = _repeated_blocks(module)
     kinds = {(type(block), *_shapes_in(block)) for block in blocks}
     return blocks if len(kinds) <= _MOST_KINDS_OF_BLOCK else []

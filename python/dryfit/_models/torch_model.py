@@ -38,7 +38,7 @@ class Program:
 
 
 def default_loss(output: Any) -> torch.Tensor:
-    """What the output calls its `loss`. Failing that, all its floating-point tensors are added up."""
+    """The output's `loss`, if it has one. Otherwise the sum of all its floating-point tensors."""
     loss = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
     if isinstance(loss, torch.Tensor):
         return loss if loss.numel() == 1 else loss.mean()
@@ -106,7 +106,7 @@ def _twin(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 def _placed(module: nn.Module, device: torch.device, new: Container[int]) -> nn.Module:
-    """The module itself if it was just built. Otherwise it is the user's, so a copy."""
+    """The module on the device. One that was not just built belongs to the user, so it is copied."""
     state = [*parameters_in(module).values(), *buffers_in(module).values()]
     front = _torch.current()
     was_moved = front is not None and front.moves.were_on_host(module)
@@ -119,7 +119,7 @@ def _placed(module: nn.Module, device: torch.device, new: Container[int]) -> nn.
     twins |= {id(tensor): _twin(tensor, device) for tensor in state if not nn.parameter.is_lazy(tensor)}
     twin = copy.deepcopy(module, twins).to(device)
     if front and was_moved:
-        front.moves.give_back(module)  # Or its weights would be on the GPU twice.
+        front.moves.give_back(module)  # Otherwise its weights would be on the GPU twice.
     return twin
 
 
@@ -146,7 +146,7 @@ def build(make: Callable[[_C.Options], Program], options: _C.Options, device: to
     new: Container[int] = ()
     with Patches() as patches:
         if _torch.current():
-            # It reads its draws to reject some, which would be reported as an assumption about the model.
+            # torch's own reads its draws to reject some, which would be reported as an assumption about the model.
             patches.set(nn.init, "_no_grad_trunc_normal_", _draw_without_rejection)
         else:
             new = _note_new_objects(patches)
@@ -217,7 +217,7 @@ class TorchModel:
         self._assume(change.assumption)
 
     def set_training(self, training: bool) -> None:
-        """The last step of preparing, so the module tree is final."""
+        """This is the last step of preparing the model, so the tree of modules is final here."""
         self.module.train(training)
         if front := _torch.current():
             front.modules.declare_model(self.module)

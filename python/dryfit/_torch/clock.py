@@ -24,7 +24,7 @@ def _modules_with_our_clock(names: dict[str, Any]) -> bool:
 
 
 class _Replacement:
-    """It is no function, because the built-in ones do not become methods when a class keeps them."""
+    """A class, because a Python function would become a method when stored in a class, and a built-in one does not."""
 
     def __init__(self, real: Callable[..., Any], for_users: Callable[..., Any], clock: "ScriptClock") -> None:
         functools.update_wrapper(self, real)
@@ -66,7 +66,7 @@ class ScriptClock:
         if not self._is_open or caller is None:
             return False
         package = (caller.f_globals.get("__package__") or "").partition(".")[0]
-        return _errors.is_users(caller.f_code.co_filename) or "" != package == self.own_package
+        return _errors.is_users(caller.f_code.co_filename) or (package != "" and package == self.own_package)
 
     def _read(self, origin: float, units: int) -> float:
         with self._lock:

@@ -95,7 +95,7 @@ def _install_device(patches: Patches, gpu: _C.VirtualGpu) -> None:
     )
     patches.update(
         torch.cuda,
-        # torch starts the virtual GPU as it would a real one. Calls that wait for a real one go on waiting.
+        # torch starts the virtual GPU as it would a real one. Calls that it has queued for a real GPU stay queued.
         _initialized=False,
         _queued_calls=[],
         _lazy_seed_tracker=torch._utils._LazySeedTracker(),
@@ -238,7 +238,7 @@ def _refusal(message: str) -> Callable[..., NoReturn]:
 
 @functools.cache
 def _driver_functions() -> list[str]:
-    """Of those that are still torch's own, once the others have been replaced."""
+    """The names of torch's compiled functions that we have not replaced, and that could reach the real driver."""
     built_in = ((name, value) for name, value in vars(torch._C).items() if isinstance(value, types.BuiltinFunctionType))
     functions = (name for name, value in built_in if value.__name__ == name)
     return [name for name in functions if _ABOUT_CUDA.match(name) and not _LEAVES_THE_DRIVER_ALONE.match(name)]

@@ -98,7 +98,7 @@ def _reduce(inputs: Sequence[Tensor], output: Tensor, root: int, *_how: Any) -> 
 
 
 class _InTurn:
-    """In place of a thread. The virtual GPU follows only one module and one autograd history at a time."""
+    """Runs at once what a thread would. The virtual GPU follows only one module and autograd history at a time."""
 
     def __init__(self, target: Callable[..., None], args: tuple[Any, ...]) -> None:
         self._target, self._args = target, args

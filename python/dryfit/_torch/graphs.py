@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -32,8 +33,9 @@ class _PoolHolder:
         if gpu is not None and gpu is _C.current_gpu():
             _C.release_pool(self.id[1])
 
-    def __del__(self) -> None:
-        self._release()
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_exiting():  # By then this module's names may be gone.
+            self._release()
 
 
 class MemPool(_PoolHolder):

@@ -90,7 +90,7 @@ class ModuleTracker:
         return names
 
     def meet(self, module: nn.Module) -> None:
-        """For a module that runs only inside compiled code."""
+        """Registers a module that runs only inside compiled code, where no call of it is seen."""
         if id(module) not in self._entries:
             self._meet(module)
 
@@ -102,7 +102,7 @@ class ModuleTracker:
         return outside
 
     def counterpart(self, module: int, old_block: int, new_block: int) -> int:
-        """The module that is to `new_block` what this one is to `old_block`."""
+        """The module that has the same place in `new_block` as this one has in `old_block`."""
         if old_block == new_block or min(module, old_block, new_block) < 0:
             return module if module >= 0 else new_block
         (name, kind), old, new = self._keys[module], self._keys[old_block][0], self._keys[new_block][0]

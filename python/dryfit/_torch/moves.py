@@ -41,7 +41,7 @@ class _HostState:
 
 
 def _is_emptied(tensor: torch.Tensor | None) -> bool:
-    """On the virtual GPU, or back from it."""
+    """Whether it has lost its contents, by moving to the virtual GPU or back from it."""
     if tensor is None or tensor.layout != torch.strided:
         return False
     is_plain_host = tensor.is_cpu and type(tensor) in (torch.Tensor, nn.Parameter)

@@ -24,7 +24,7 @@ class Source(NamedTuple):
 
 
 def source_of(kernel: Any) -> Source:
-    """Of a function under @triton.jit."""
+    """The source of a function under @triton.jit."""
     scope = {**kernel.fn.__globals__, **inspect.getclosurevars(kernel.fn).nonlocals}
 
     def look_up(names: list[str]) -> Source | bool:
@@ -40,7 +40,7 @@ def source_of(kernel: Any) -> Source:
 
 
 def source_in(text: str, name: str) -> Source:
-    """Of a function in a generated module, whose imports are all Triton's or torch's helpers for it."""
+    """The source of a function in a generated module, whose imports are all Triton's or torch's helpers for it."""
     functions = {node.name: node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef)}
 
     def look_up(names: list[str]) -> Source | bool:

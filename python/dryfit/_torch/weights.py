@@ -22,7 +22,7 @@ def _empty_parameter(_module: nn.Module, _name: str, parameter: nn.Parameter | N
 
 
 def forget_all(model: Any) -> Any:
-    """For a model whose weights should have been loaded: not even its small ones are right."""
+    """Marks every weight as without contents, small ones too, in a model whose checkpoint was not loaded."""
     for tensor in model.state_dict().values():
         _C.leave_without_contents(tensor, True)
     return model

@@ -25,7 +25,7 @@ def is_attention(node: torch.fx.Node) -> bool:
 
 
 def listed_share(shape: Shape, partial: torch.Tensor, full: torch.Tensor) -> float | None:
-    """From a BlockMask's counts of blocks in each row, where their values are known."""
+    """The share of blocks that a BlockMask lists, or None if its counts of blocks in each row are not known."""
     counts = [_C.known_values(count) for count in (partial, full) if count.numel()]
     means = [count.double().mean().item() for count in counts if count is not None]
     return min(sum(means) / math.ceil(shape.keys / shape.key_block), 1) if len(means) == len(counts) else None

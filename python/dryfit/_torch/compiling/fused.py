@@ -34,7 +34,7 @@ class _Code:
         self._sizes: dict[tuple[Any, ...], dict[str, Any]] = {}
 
     def sizes(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Those that a template's first lines work out, from numbers and from its dynamic arguments."""
+        """The sizes that a template's first lines work out, from numbers and from its dynamic arguments."""
         known = {name: value for name, value in given.items() if isinstance(value, int)}
         if (key := tuple(known.values())) not in self._sizes:
             for name, value in self._assignments:

@@ -121,7 +121,7 @@ class Tracker:
         return call.table.place if call else "a graph"
 
     def attended_share(self, shape: flex.Shape) -> float | None:
-        """Of the blocks of scores of the FlexAttention that is running now, by its mask."""
+        """The share of its blocks of scores that the mask of the running FlexAttention keeps."""
         if (call := self._running) is None or not 0 <= self._number < len(call.table.origins):
             return None
         if call.inputs and (mask := call.table.origins[self._number].mask):
