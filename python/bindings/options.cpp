@@ -53,8 +53,8 @@ void bind_options(py::module_& module) {
   py::class_<Options> options(module, "Options");
   options.def(py::init<>()).def_readwrite("job", &Options::job);
   for (const Option& option : option_table()) {
-    const auto bind_field = [&]<typename Value, typename Owner>(Value Owner::* member) {
-      if constexpr (std::is_same_v<Owner, Options>) options.def_readwrite(option.keyword().c_str(), member);
+    const auto bind_field = [&]<typename Value, typename Owner>(Value Owner::* field) {
+      if constexpr (std::is_same_v<Owner, Options>) options.def_readwrite(option.keyword().c_str(), field);
     };
     std::visit(bind_field, option.field);
   }

@@ -16,8 +16,8 @@ void delegate(const py::handle& type, const std::string& name, const py::object&
 
 py::dict properties_of(const py::handle& object) {
   py::dict values;
-  for (const auto& [name, member] : py::dict(py::type::of(object).attr("__dict__"))) {
-    if (PyObject_TypeCheck(member.ptr(), &PyProperty_Type) != 0) values[name] = object.attr(name);
+  for (const auto& [name, attribute] : py::dict(py::type::of(object).attr("__dict__"))) {
+    if (PyObject_TypeCheck(attribute.ptr(), &PyProperty_Type) != 0) values[name] = object.attr(name);
   }
   return values;
 }

@@ -88,7 +88,7 @@ void Device::set_memory_fraction(double fraction) {
 // The verdict is against what the process may use, which a memory fraction makes less than the card.
 void Device::record_limit() {
   std::optional<std::int64_t> limit = allocator_->limit_bytes();
-  // What was reserved under an earlier limit did fit.
+  // The limit never falls below what was already reserved, since that did fit under the earlier limit.
   if (limit) limit = std::max(*limit, allocator_->stats().reserved_bytes.all.peak) + gpu().context_bytes;
   recorder_.recording().memory_limit_bytes = limit_bytes_ = limit;
   recorder_.assume_throughout("A memory fraction, not the card, sets the limit.");
@@ -166,7 +166,7 @@ void Device::describe(VirtualStorage& storage, const at::TensorBase& tensor) {
 void Device::label(const VirtualStorage& storage, Category category, std::string_view name) {
   if (storage.device != this || storage.allocation == kNone) return;
   Allocation& allocation = recorder_.recording().allocations[storage.allocation];
-  // What set-up left over counts as inputs only until it turns out to be a library's buffer.
+  // Tensors left over from set-up are labelled as inputs, but a library may later claim one as its buffer.
   const bool was_left_over = allocation.category == Category::inputs && category == Category::workspace;
   if (allocation.category != Category::temporaries && !was_left_over) return;
   allocation.category = category;

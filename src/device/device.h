@@ -23,7 +23,7 @@ class Device {
   void close();
 
   [[nodiscard]] Index card() const { return card_; }
-  /// Its own part of a Recording of several cards.
+  /// This card's part of a Recording of several cards.
   [[nodiscard]] Recording part_of(const Recording& whole) const;
 
   [[nodiscard]] const Gpu& gpu() const { return recorder_.recording().gpu; }

@@ -50,7 +50,7 @@ void CaseRunner::select(const std::string& gradient_case, bool lean) {
 std::vector<std::string> CaseRunner::warm_up(std::int64_t steps) {
   std::vector<NamedTensor> differentiated = step_->parameters();
   for (const at::Tensor& input : step_->inputs()) differentiated.push_back({"an input", input});
-  // They are told apart now, because a model may unfreeze its parameters as it runs.
+  // The frozen parameters are set apart before the step, because a model may unfreeze some as it runs.
   const auto frozen = std::ranges::stable_partition(differentiated, &at::Tensor::requires_grad, &NamedTensor::tensor);
   step_->zero_grad();
   const MemoryCounter limit(device_, room_bytes());

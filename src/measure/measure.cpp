@@ -83,7 +83,7 @@ class StudyRun {
     bool failed = true;
   };
 
-  // Also where no step is left to measure: only the built model shows whether the stored rows are its own.
+  // This runs even if no step is left to measure, because only the built model shows whether the stored rows are its.
   void build() {
     report("building");
     built_ = attempt([&] { runner_ = std::make_unique<CaseRunner>(*workload_, options_, device_); });

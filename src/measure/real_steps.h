@@ -21,7 +21,7 @@ class RealSteps {
 
   void end_step();
   [[nodiscard]] bool is_done() const;
-  /// What there is, however few steps have run.
+  /// The figures so far, however few steps have run.
   RealRun finish();
 
  private:

@@ -17,7 +17,7 @@ class ResultsFolder {
   [[nodiscard]] const Study& stored() const { return stored_; }
   /// Refuses to go on if the stored figures under this name are those of a model with another fingerprint.
   void check_same_model(const std::string& name, const std::string& fingerprint) const;
-  /// Merges `study` in, and rewrites the files. Figures are replaced only by figures.
+  /// Merges `study` in, and rewrites the files. A skipped case never replaces a measured one.
   void store(const Study& study);
 
  private:

@@ -53,7 +53,8 @@ class ChangedOperator final : public Parametrisation {
   Reconstruct reconstruct_;
 };
 
-/// Tensors of the same shapes on `device`. Integers are copied, since indices can decide shapes; twins stay twins.
+/// Tensors of the same shapes on `device`. Integers are copied, since indices can decide shapes. A tensor that is
+/// given twice is made once.
 Tensors stand_ins(const Tensors& tensors, c10::Device device) {
   Tensors made;
   for (const at::Tensor& tensor : tensors) {

@@ -11,7 +11,7 @@
 namespace dryfit {
 namespace {
 
-// A module's name stands for all that it holds.
+// A pattern that matches a module matches all of its parameters.
 bool matches_pattern(const std::string& name, const std::string& pattern) {
   return ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0 || ::fnmatch((pattern + ".*").c_str(), name.c_str(), 0) == 0;
 }

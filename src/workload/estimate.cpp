@@ -76,7 +76,7 @@ std::string describe_precision(const Options& options, const TrainingStep& step)
   return c10::isFloatingType(dtype) ? fmt::format("fp{}", 8 * c10::elementSize(dtype)) : c10::toString(dtype);
 }
 
-// Such as the vision tower of a model that is given only text.
+// Some parameters get no gradient, such as the vision tower of a model that is given only text.
 void note_unused_parameters(Recording& recording, const Options& options, const TrainingStep& step) {
   if (options.inference || options.step_in_backward) return;
   std::int64_t elements = 0;

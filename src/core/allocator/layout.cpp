@@ -133,7 +133,7 @@ std::vector<std::uint64_t> CachingAllocator::restore(const std::vector<Segment>&
     }
     const std::int64_t page_bytes = allocator::page_bytes(first.small_pool, state_->settings);
     const auto extent = static_cast<std::int64_t>(group->back()->address - first.address) + group->back()->bytes;
-    // One spare page keeps an unmapped span at the end to cut each stretch from.
+    // The range gets one spare page, so that an unmapped span is always left at its end to cut the next stretch from.
     Span* hole = reserve.add_range(pool, first.stream, extent + page_bytes, page_bytes);
     const std::uint64_t shift = hole->address - first.address;
     for (const Segment* segment : *group) {

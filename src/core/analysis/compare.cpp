@@ -35,12 +35,12 @@ class ChangeTally {
 };
 
 std::vector<MemoryChange> fold_changes(const std::vector<MemoryChange>& modules) {
-  std::map<std::string, int> members;
-  for (const MemoryChange& module : modules) ++members[fold_repeats(module.name)];
+  std::map<std::string, int> repeats;
+  for (const MemoryChange& module : modules) ++repeats[fold_repeats(module.name)];
   ChangeTally folded;
   for (const MemoryChange& module : modules) {
     const std::string group = fold_repeats(module.name);
-    const std::string& name = members[group] > 1 ? group : module.name;
+    const std::string& name = repeats[group] > 1 ? group : module.name;
     folded.add(name, &MemoryChange::before_bytes, module.before_bytes);
     folded.add(name, &MemoryChange::after_bytes, module.after_bytes);
   }

@@ -230,7 +230,7 @@ std::optional<Finding> large_logits(const Suspects& suspects) {
   constexpr std::int64_t kFewestClasses = 8192;
   constexpr double kShare = 0.3;
   const Recording& recording = suspects.recording;
-  // The classes are the last size of a softmax's input, and one size of a weight. A long row of attention is not.
+  // The number of classes is both a softmax's last size and a size of some weight, unlike a long row of attention.
   std::set<std::int64_t> of_weights;
   for (const Allocation& each : recording.allocations) {
     const auto shape = suspects.shape_of(each.tensor);
@@ -265,7 +265,7 @@ std::optional<Finding> large_logits(const Suspects& suspects) {
     break;
   }
   if (stake.bytes() < kGiB || !suspects.is_notable(stake.bytes(), kShare)) return std::nullopt;
-  // Logits that are collected are growth, and need other advice.
+  // Logits that are kept from step to step count as growth, which has advice of its own.
   const std::optional<Finding> collected = growth(suspects);
   if (collected && collected->source == recording.source_text(stake.source())) return std::nullopt;
   return if_notable(

@@ -50,7 +50,8 @@ std::map<Origin, std::vector<Held>> holdings_at(const Recording& recording, std:
   return holdings;
 }
 
-/// Ever more tensors. The least of each quarter is compared, so a list that is emptied now and then does not count.
+/// Finds a line that holds ever more tensors. The least of each quarter of the rounds is compared, so a list that is
+/// emptied now and then does not count.
 std::optional<GrowingLine> piles_up(std::span<const Held> held) {
   const std::size_t parts = std::min(kParts, held.size());
   const std::size_t length = held.size() / parts;
@@ -69,7 +70,8 @@ std::optional<GrowingLine> piles_up(std::span<const Held> held) {
                      .in_most_rounds = 2 * rises >= held.size()};
 }
 
-/// An ever longer tensor, as from `cat`. Each round adds about its share, unlike batches that are sorted by length.
+/// Finds a line that holds an ever longer tensor, as from `cat`. Each round must add about the same, which rules out
+/// batches that are sorted by length.
 std::optional<GrowingLine> lengthens(std::span<const Held> held, std::size_t rounds_in_all) {
   constexpr std::int64_t kUnevenness = 16;
   const std::int64_t least_rise = held.back().bytes / (kUnevenness * static_cast<std::int64_t>(rounds_in_all));
@@ -142,7 +144,7 @@ void project_growth(Estimate& estimate, const Recording& recording, const std::v
   Projection of_run{.rounds_run = std::ssize(recording.steps), .real_rounds = ahead.real_steps};
   double kept = 0;
   for (const GrowingLine& line : growth) {
-    // What comes once an epoch has come too often, because the epochs were short.
+    // The epochs were shortened, so memory that is added once an epoch was added too often for the batches run.
     const double share = line.in_most_rounds ? 1 : share_run(ahead);
     kept += share * static_cast<double>(line.bytes_per_round);
     of_run.bytes_per_round += share * static_cast<double>(line.peak_bytes_per_round());

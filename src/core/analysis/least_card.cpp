@@ -99,7 +99,7 @@ std::int64_t gaps_at_failure(const Recording& recording, std::size_t event, std:
 }
 
 std::int64_t least_reserved_bytes(const Recording& recording, const MemorySummary& memory) {
-  // A CUDA graph's private pool, for one, is never given up.
+  // Some memory is never given up, such as a CUDA graph's private pool. Then the peak itself is needed.
   if (!can_be_replayed(recording)) return memory.peak_reserved_bytes;
   try {
     return search_least(recording, memory);

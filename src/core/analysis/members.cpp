@@ -69,7 +69,7 @@ void join_times(std::vector<Estimate>& estimates, const std::vector<const Record
   }
 }
 
-/// What puts another member in doubt puts the whole run in doubt.
+/// The warnings of any rank or card are warnings about the whole run.
 void add_doubts(Estimate& leader, const Estimate& other) {
   const std::string name = member_name(*other.recording);
   const bool does_not_fit = other.out_of_memory || other.memory.spare_bytes.value_or(0) < 0;

@@ -38,7 +38,7 @@ class Tally {
   std::unordered_map<std::string, Holder> holders_;
 };
 
-// A library's is given this name. One of the user's own is known by the name of its buffer.
+// A library's cache is labelled "KV cache". A user's own is known by the name of its buffer.
 bool is_kv_cache(const Recording& recording, const Allocation& allocation) {
   constexpr std::array kNames = {"KV cache", "kv_cache", "k_cache",   "v_cache",
                                  "cache_k",  "cache_v",  "key_cache", "value_cache"};
@@ -71,7 +71,7 @@ std::vector<std::size_t> live_after(const Recording& recording, std::size_t even
   return live;
 }
 
-// What nobody claimed counts as a buffer if it outlasts a whole step. So does a copy of the weights that is made
+// An unlabelled block counts as a buffer if it outlasts a whole step. So does a copy of the weights that is made
 // outside the model and never freed, even where no step was completed.
 void find_lasting(const Recording& recording, std::vector<Category>& categories) {
   constexpr std::size_t kNever = std::numeric_limits<std::size_t>::max();

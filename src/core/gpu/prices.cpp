@@ -133,7 +133,7 @@ std::size_t price_column(const PriceSheet& sheet) {
   return *columns.begin();
 }
 
-// The other prices tell what "1,234" means. Between commas, a point is a decimal one.
+// The other prices tell what "1,234" means. In a file that commas separate, a point is the decimal mark.
 char usual_decimal_mark(const PriceSheet& sheet, std::size_t column) {
   std::set<char> marks;
   for (const CsvRow& row : sheet.rows) {

@@ -67,7 +67,7 @@ void check_names_survive(const std::vector<std::string>& names, const GradientCa
     const auto survives = [&](const CaseFlag& flag) { return named_case_sets(name, flag.name) && result.*flag.field; };
     if (std::ranges::none_of(kCaseFlags, survives)) refuse_contradiction(name, "flags that turn all of it off");
   }
-  // The quarter would silently cut the other name down too.
+  // A surgical case trains a quarter of the layers. Joined to another case, it would silently narrow that one too.
   const auto is_surgical = [](const std::string& name) { return name.starts_with("surgical"); };
   if (const auto surgical = std::ranges::find_if(names, is_surgical); surgical != names.end()) {
     for (const std::string& name : names) {

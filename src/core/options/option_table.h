@@ -44,11 +44,11 @@ struct Option {
   /// Calls `use` on this option's field of `options`, which may be const.
   template <typename AnyOptions, typename Use>
   auto visit(AnyOptions& options, const Use& use) const {
-    const auto reach = [&](auto member) {
-      if constexpr (std::is_same_v<decltype(member), std::int64_t Job::*>) {
-        return use(options.job.*member);
+    const auto reach = [&](auto pointer) {
+      if constexpr (std::is_same_v<decltype(pointer), std::int64_t Job::*>) {
+        return use(options.job.*pointer);
       } else {
-        return use(options.*member);
+        return use(options.*pointer);
       }
     };
     return std::visit(reach, field);

@@ -60,7 +60,8 @@ void refuse_other_options(CommandName command, const GivenOptions& options) {
   constexpr std::array kNames = {"estimate", "fit", "run", "measure", "profile"};
   for (const Option& option : option_table()) {
     if (option.commands.contains(command)) continue;
-    // A job of one GPU, like accumulate=1, asks for nothing. A name does, even if it is the default one.
+    // Default values, and a job of one GPU, are let through. A name that was given is refused even if it is the
+    // default.
     const bool is_one_gpu = options.values.job.world_size == 1 && option.name != "devices";
     if (std::holds_alternative<std::int64_t Job::*>(option.field) && is_one_gpu) continue;
     const bool is_named = options.given.contains(option.name) && option.text(options.values) &&

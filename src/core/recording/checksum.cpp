@@ -30,11 +30,11 @@ void visit_figures(const Json& json, const std::string& path, const Visit& visit
   if (json.is_array()) {
     for (const Json& element : json) visit_figures(element, path, visit);
   } else if (json.is_object()) {
-    std::map<std::string, const Json*> members;
-    for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) members.emplace(key, &value);
-    members.erase("checksum");
+    std::map<std::string, const Json*> by_key;
+    for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) by_key.emplace(key, &value);
+    by_key.erase("checksum");
     const std::string prefix = path.empty() ? path : path + '.';
-    for (const auto& [key, value] : members) visit_figures(*value, prefix + key, visit);
+    for (const auto& [key, value] : by_key) visit_figures(*value, prefix + key, visit);
   }
 }
 

@@ -115,7 +115,7 @@ void validate_events(const Recording& recording) {
     }
     if (event.kind == EventKind::allocate) {
       require(in(event.subject, lives) && std::exchange(lives[event.subject], Life::live) == Life::unborn, "a block");
-      // Analyses would add several cards up as one.
+      // A block of another card is refused, because the analyses would add it to this card's.
       require(recording.allocations[event.subject].device == recording.device, "a block's device");
       add(allocated, recording.allocations[event.subject].block_bytes, "the allocated memory");
     }

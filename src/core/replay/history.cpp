@@ -60,7 +60,7 @@ void mark_range_starts(History& history) {
   std::vector<Segment> marked;
   for (Segment& segment : history.start) {
     const Segment* below = marked.empty() ? nullptr : &marked.back();
-    // A range is longer than all that was ever reserved, so pages that near cannot start another.
+    // An address range is longer than the peak reserved, so pages within that distance belong to the same range.
     const std::uint64_t nearest =
         segment.address - std::min<std::uint64_t>(segment.address, history.reserved.peak_bytes);
     const std::uint64_t end_below = below == nullptr ? 0 : below->address + below->bytes;
@@ -127,7 +127,7 @@ void note_out_of_memory(History& history, const std::vector<std::int64_t>& reser
       format_bytes(history.reserved.peak_bytes)));
 }
 
-// A history shows empty_cache() and the allocator's own releases alike. Its own lead straight into a request that
+// A history does not tell empty_cache() from a forced release. A forced one comes just before a request that
 // would otherwise have set a new peak.
 void mark_forced_releases(History& history, const std::vector<std::int64_t>& reserved_before) {
   std::vector<Event>& events = history.events;

@@ -112,7 +112,7 @@ class Player {
   void try_again(const Event& event) {
     const RecordedOutOfMemory& failure = history_.out_of_memory[failures_seen_++];
     const std::int64_t capacity = conditions_.recorded_capacity ? failure.capacity_bytes : *conditions_.limit_bytes;
-    // A block from a cache that is already too large for the card would be no success.
+    // The cache must first shrink to the card's capacity, or a cached block would count as a success.
     const auto over_capacity = [&] { return allocator_.stats().reserved_bytes.all.current > capacity; };
     if (over_capacity()) allocator_.empty_cache();
     allocator_.set_available(capacity, false);

@@ -80,7 +80,7 @@ std::vector<Conditions> runs_to_make(const History& history, const AllocatorSett
     if (std::ranges::count(runs, settings, &Conditions::settings) > 0) continue;
     const bool as_recorded = settings == history.settings && start_fits(history, limit_bytes);
     if (as_recorded) runs.push_back({settings, false});
-    // Packing the start helps any setting, so the recorded ones get a run like that too.
+    // A packed start lowers the peak under any settings, so the recorded settings get a packed run to compare with.
     if (mid_run || !as_recorded) runs.push_back({settings, mid_run});
   }
   return runs;

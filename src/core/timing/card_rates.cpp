@@ -21,7 +21,7 @@ double process_nanometers(int architecture) {
   return architecture < 89 ? 8 : 5;
 }
 
-// It holds more than its listed clock, and its memory does without error correction.
+// A GeForce card runs above its listed clock, and its memory has no error correction.
 bool is_geforce(const Gpu& gpu) { return gpu.product.find("GeForce") != std::string::npos; }
 
 }  // namespace

@@ -52,7 +52,7 @@ class HostKernel final : public c10::OperatorKernel {
       return;
     }
     const Stack arguments(stack->end() - static_cast<std::ptrdiff_t>(count), stack->end());
-    // Filling a weight in place leaves no trace. New results can be read, and NumPy reads its memory without torch.
+    // The program can see made-up values in new results, or in memory that NumPy shares, but not in a filled weight.
     bool can_be_seen = operation_.written.empty();
     for (const std::size_t index : operation_.written) {
       for_each_tensor(arguments[index], [&](const at::Tensor& tensor) {

@@ -91,7 +91,7 @@ bool install_cuda_hooks(Installation& installation) {
   std::memcpy(static_cast<void*>(&real_table), hooks, sizeof real_table);
   std::memcpy(hooks, static_cast<const void*>(&ours), sizeof real_table);
   at::Generator(default_virtual_generator()).set_current_seed(c10::default_rng_seed_val);
-  // torch initializes CUDA only once. That turn is used up here, and given back so that a real GPU can have it later.
+  // torch initializes CUDA only once. Its flag is set here and cleared on closing, so a real GPU can start later.
   c10::once_flag& started = compat::initialization_flags(at::globalContext())[static_cast<std::size_t>(c10::kCUDA)];
   bool had_started = true;
   c10::call_once(started, [&] { had_started = false; });

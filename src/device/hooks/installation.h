@@ -29,7 +29,7 @@ class Installation {
   /// Points one of ATen's per-device function pointers at `function` for CUDA.
   template <typename Stub>
   void replace_stub(Stub& stub, typename Stub::FnPtr function) {
-    // A stub has a setter but no getter; its one member holds the pointer.
+    // A stub has a setter but no getter; its one field holds the pointer.
     static_assert(sizeof(Stub) == sizeof(at::native::DispatchStubImpl));
     void*& pointer = reinterpret_cast<at::native::DispatchStubImpl&>(stub).cuda_dispatch_ptr;
     on_removal([&pointer, original = pointer] { pointer = original; });

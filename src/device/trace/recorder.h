@@ -71,12 +71,12 @@ class Recorder {
 
   /// Adds an assumption once for the current line.
   void assume(std::string_view text) { assume_at(text, site().source); }
-  /// For a text that varies from call to call: a line keeps its first.
+  /// For a text that varies from call to call. Only the first text from each source line is kept.
   void assume_once_per_line(std::string_view text);
   /// For an assumption about the whole run, which no one line causes.
   /// A routine one has a `brief`, which follows "It assumes".
   void assume_throughout(std::string_view text, std::string_view brief = {}) { assume_at(text, kNone, brief); }
-  /// For an assumption that decides a shape, and so could overturn the verdict. A line keeps its first.
+  /// For an assumption that decides a shape, and so could overturn the verdict. Only the first on each line is kept.
   void doubt(std::string_view text);
 
   bool is_collecting_garbage = false;

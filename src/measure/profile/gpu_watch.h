@@ -11,7 +11,7 @@ namespace dryfit::profiling {
 /// Reads every GPU's allocator around some windows of time. A timeable chooses its GPU without saying which.
 class GpuWatch {
  public:
-  /// Finding peaks resets the allocators' own.
+  /// `with_peaks` resets the peaks that the allocators keep.
   explicit GpuWatch(bool with_peaks) : with_peaks_(with_peaks) {}
 
   void open_window();

@@ -175,7 +175,7 @@ class Forest {
   Range phase_;
 };
 
-// FLOPs go to the innermost heir, which launches the kernels and so has the time.
+// A call hands its FLOPs down to the innermost call of its family, which launches the kernels and so has the time.
 void hand_down_flops(Node& node) {
   if (is_heir(node)) node.flops += node.parent->flops / static_cast<double>(node.parent->heirs);
   if (node.heirs == 0) node.call.flops = node.flops;

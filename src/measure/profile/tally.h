@@ -19,7 +19,7 @@ class Tally {
  public:
   void add(std::vector<TraceEvent> events);
   [[nodiscard]] bool has_kernels() const;
-  /// Their bytes are either the GPU's or the host's.
+  /// The entries count the GPU's bytes if `gpu_memory` is set, and else the host's.
   [[nodiscard]] std::vector<ProfiledOperation> entries(bool gpu_memory) const;
 
  private:

@@ -207,7 +207,7 @@ Document estimate_document(const Estimate& estimate, bool for_page, bool with_la
         fmt::format(" The smallest card that would do has {}.", format_bytes(*memory.least_card_bytes));
   document.figures = headline_figures(estimate);
   std::vector<Section>& sections = document.sections = {memory_section(estimate, for_page)};
-  // After an error, more would push it off the screen, and would describe only the start of a step.
+  // After an error the report is brief. A full one would push the error off the screen, for only the start of a step.
   if (!for_page && recording.cut_short && recording.steps.empty() && !estimate.out_of_memory && !recording.real_run) {
     sections = {{.lead = sections[0].lead, .brief = {.titled = false}}, files_section(recording.files)};
     add_assumptions(document, estimate);

@@ -31,7 +31,7 @@ Json measured_row(const Study& study, const MeasuredCase& row) {
           row.trainable_parameters};
 }
 
-/// Of one model, or of all.
+/// The rows of `model`, or of all models if that is null.
 Sheet measured_sheet(const Study& study, const std::string* model = nullptr) {
   Sheet sheet{{{"model", "model"},
                {"case", "case"},

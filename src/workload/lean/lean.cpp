@@ -101,7 +101,7 @@ std::vector<LeanOperation> lean_operations() {
           {"replication_pad1d", trim_node<ReplicationPad1DBackward0>},
           {"replication_pad2d", trim_node<ReplicationPad2DBackward0>},
           {"replication_pad3d", trim_node<ReplicationPad3DBackward0>},
-          // These are lean already. They are only the occasions to make masks in a model without convolutions.
+          // Products save nothing needless. They are listed so that a model without convolutions gets masks too.
           {"addmm", nullptr, product_bytes},
           {"mm", nullptr, product_bytes}};
 }
