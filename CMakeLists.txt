@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(dryfit VERSION 0.1.0 LANGUAGES CXX)
+project(dryfit VERSION 0.2.0 LANGUAGES CXX)
 
 option(DRYFIT_BUILD_PYTHON "Build the Python module" ON)
 option(DRYFIT_BUILD_TESTS "Offer the C++ tests and examples, as the target dryfit_tests" OFF)
@@ -96,6 +96,16 @@ if(sources)
   add_dependencies(dryfit_shared_core dryfit_preload)
   install(TARGETS dryfit_preload LIBRARY DESTINATION lib)
 endif()
+
+# The parent of a command's processes. It is a program of its own, so that OpenSSL stays out of Python's process.
+file(GLOB sources CONFIGURE_DEPENDS src/sandbox/gate/*.cpp)
+add_executable(dryfit_gate ${sources} src/sandbox/processes.cpp)
+target_include_directories(dryfit_gate PRIVATE include src)
+target_link_libraries(dryfit_gate PRIVATE ${fmt_target} nlohmann_json::nlohmann_json OpenSSL::SSL http_parser Threads::Threads)
+set_target_properties(dryfit_gate PROPERTIES
+  UNITY_BUILD_BATCH_SIZE 0 RUNTIME_OUTPUT_DIRECTORY "${library_folder}" INSTALL_RPATH_USE_LINK_PATH ON)
+add_dependencies(dryfit_shared_core dryfit_gate)
+install(TARGETS dryfit_gate RUNTIME DESTINATION lib)
 
 foreach(torch_package IN LISTS DRYFIT_TORCH_PACKAGE)
   list(FIND DRYFIT_TORCH_PACKAGE "${torch_package}" position)

@@ -8,4 +8,5 @@ dependencies:
   - python=3.12
   - pytorch-cpu
   - torchvision
+  - openssl
   - pip

@@ -25,7 +25,7 @@ transformers.Trainer(model, arguments, collate, rows(int(sys.argv[1])), rows(500
 
 
 def timed(folder: str, rows: int, *options: str) -> tuple[float, dict]:
-    words = [sys.executable, "-m", "dryfit", "run", "--json", "--files", "discard", *options, "train.py", str(rows)]
+    words = [sys.executable, "-m", "dryfit", "run", "--json", *options, "train.py", str(rows)]
     seconds = []
     for _ in range(3):  # The least counts, since one run's noise can exceed what looking ahead adds.
         start = time.perf_counter()

@@ -48,7 +48,8 @@ PYTHON
 }
 
 install_tools() {
-  install_debian_packages g++ git zlib1g-dev libfmt-dev nlohmann-json3-dev libcli11-dev python3-venv python3-dev
+  install_debian_packages g++ git zlib1g-dev libfmt-dev nlohmann-json3-dev libcli11-dev libssl-dev libhttp-parser-dev \
+    python3-venv python3-dev
   command -v "${CXX:-c++}" >/dev/null || fail "no C++ compiler. Install g++ 12 or newer."
 }
 
@@ -205,7 +206,7 @@ stage() {
 torch_is_chosen() { [[ -f $venv/.chosen && $(<"$venv/.chosen") == "$(choice_inputs)" ]]; }
 
 set_up_packages() {
-  stage tools install_tools
+  stage tools install_tools "$root/scripts/setup.sh"
   unless torch_is_chosen choose_torch
   stage "${DRYFIT_OFFLINE:+no-}packages" "install_packages models build" "$root/pyproject.toml"
 }

@@ -5,6 +5,9 @@
 
 namespace dryfit {
 
+/// The most ranks of one job that a dry run gives a process each.
+inline constexpr std::size_t kMostRunningRanks = 64;
+
 /// What `run` reports on. Beside `Job::rank`, it always runs the ranks that this one exchanges messages with.
 enum class Ranks : std::uint8_t {
   needed,  ///< The neediest of those.

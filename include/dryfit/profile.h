@@ -77,6 +77,7 @@ struct Profile {
   std::string group_by = "name";                       ///< What its reports use where they are given none.
   std::vector<std::shared_ptr<RecordedCycle>> cycles;  ///< For `export_chrome_trace`. They are not saved.
   std::optional<FileOutcome> files;                    ///< Only of a command.
+  std::vector<KeptIn> outside;
 
   /// Most self time first. `group_by` is "name", or what to tell apart as well: "phase", "shape", "module" or "stack".
   [[nodiscard]] std::vector<ProfiledOperation> operations(std::string_view group_by = "name") const;

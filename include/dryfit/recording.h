@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "dryfit/effects.h"
 #include "dryfit/gpu.h"
 #include "dryfit/job.h"
 
@@ -253,15 +254,6 @@ struct OutOfMemory {
   bool operator==(const OutOfMemory&) const = default;
 };
 
-/// What became of the files that a script wrote, changed or deleted.
-struct FileOutcome {
-  std::vector<std::string> delivered;  ///< New, and put in their places.
-  std::vector<std::string> held_back;  ///< Perhaps wrong, and left in the scratch folder.
-  std::vector<std::string> spared;     ///< They existed, and are as they were.
-  std::string scratch_folder;
-  bool operator==(const FileOutcome&) const = default;
-};
-
 /// What one process's tensors take of the host's memory. Python, the libraries and a loader's workers come on top.
 struct HostMemory {
   std::int64_t peak_bytes = 0;        ///< Pinned memory included, as the pinned allocator rounds and caches it.
@@ -322,7 +314,8 @@ struct Recording {
   std::vector<Event> events;
   std::vector<Step> steps;
   std::vector<Assumption> assumptions;
-  std::optional<FileOutcome> files;        ///< Under `run`.
+  std::optional<FileOutcome> files;  ///< Under `run`.
+  std::vector<KeptIn> outside;
   bool allocator_ties_by_address = false;  ///< As in AllocatorSettings.
   std::vector<Observation> observations;
   std::optional<LookAhead> look_ahead;  ///< Under `run`, without --steps.

@@ -6,20 +6,11 @@
 #include <string_view>
 #include <vector>
 
+#include "dryfit/effects.h"
 #include "dryfit/summary.h"
 #include "dryfit/virtual_gpu.h"
 
 namespace dryfit {
-
-/// What becomes of the files that a command writes.
-enum class Files : std::uint8_t {
-  safe,     ///< Nothing that existed changes. A new file is delivered if it was finished before any value was made up.
-  discard,  ///< Nothing changes, and nothing is delivered.
-  direct    ///< There is no sandbox. Only checkpoints are guarded.
-};
-
-/// Throws UsageError for a name that is none of these.
-Files parse_files(std::string_view name);
 
 struct RunOptions {
   VirtualGpuOptions device;
@@ -28,7 +19,7 @@ struct RunOptions {
   /// Goes on for more steps while an optimizer has not had two turns, as a GAN's generator may not.
   bool waits_for_every_optimizer = true;
   bool as_torchrun = false;  ///< Gives the script torchrun's environment even where the job has one rank.
-  Files files = Files::safe;
+  Network network = Network::reads;
   /// The budget for looking beyond the first steps: at the largest batch, validation, later epochs and growth. It
   /// applies only while `steps` and `waits_for_every_optimizer` have their defaults. 0 switches it off.
   double look_ahead_seconds = 30;

@@ -17,11 +17,11 @@ struct TimeCommandOptions {
   bool profile_memory = true;
   bool with_stack = false;
   bool with_modules = false;
-  Files files = Files::safe;
+  Network network = Network::reads;
 };
 
 /// Profiles an unmodified launch line on the real device, and stops it when the schedule ends. The command, its steps
-/// and its files are as for `run`. Where several processes train, the profile is that of the slowest.
+/// and its sandbox are as for `run`. Where several processes train, the profile is that of the slowest.
 Profile time_command(const std::vector<std::string>& command, const TimeCommandOptions& options = {});
 
 }  // namespace dryfit

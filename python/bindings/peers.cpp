@@ -7,11 +7,28 @@ namespace dryfit::python {
 void bind_peers(py::module_& module) {
   module.def(
       "link_peers",
-      [](std::filesystem::path folder, std::function<void()> start, std::function<void(double)> pause,
-         std::function<void(std::int64_t)> left_alone) {
-        link_peers({std::move(folder), std::move(start), std::move(pause), std::move(left_alone)});
+      [](py::object object) {
+        const auto ranks = share(std::move(object));
+        link_peers(
+            {.running =
+                 [=] { return in_python([&] { return ranks->attr("running")().cast<std::set<std::int64_t>>(); }); },
+             .want =
+                 [=](const auto& wanted) {
+                   return in_python([&] { return py::cast<bool>(ranks->attr("want")(wanted)); });
+                 },
+             .post = [=](const std::string& key,
+                         const std::string& bytes) { in_python([&] { ranks->attr("post")(key, py::bytes(bytes)); }); },
+             .fetch =
+                 [=](std::int64_t peer, const std::string& key, bool can_do_without) {
+                   return in_python([&] {
+                     auto [bytes, has_ended] = ranks->attr("fetch")(peer, key, can_do_without)
+                                                   .cast<std::pair<std::optional<std::string>, bool>>();
+                     return PeerLink::Fetched{std::move(bytes), has_ended};
+                   });
+                 },
+             .leave_with = [=](std::int64_t peer) { in_python([&] { ranks->attr("leave_with")(peer); }); }});
       },
-      py::arg("folder"), py::arg("start"), py::arg("pause"), py::arg("left_alone"));
+      py::arg("ranks"));
   module.def("become_rank", become_rank, py::arg("rank"));
   module.def("want_ranks", want_ranks, py::arg("ranks"));
   module.def("has_exchanged_messages", has_exchanged_messages);

@@ -5,6 +5,7 @@
 #include "bindings.h"
 #include "command/command.h"
 #include "core/gpu/machine_gpu.h"
+#include "core/recording/recording_file.h"
 #include "dryfit/frontend.h"
 #include "dryfit/run.h"
 #include "dryfit/version.h"
@@ -30,17 +31,17 @@ void bind_scripts(py::module_& module) {
   module.def(
       "run",
       [](const std::vector<std::string>& command, const Options& device, const std::optional<std::string>& steps,
-         std::string_view files, bool as_torchrun, bool compile, std::optional<double> look_ahead) {
+         std::string_view network, bool as_torchrun, bool compile, std::optional<double> look_ahead) {
         RunOptions options{
             .device = {.gpu = device.gpu, .memory = device.memory, .allocator = device.allocator, .job = device.job},
             .as_torchrun = as_torchrun,
-            .files = parse_files(files),
+            .network = parse_network(network),
             .compile = compile};
         if (steps) options.set_steps(*steps);
         if (look_ahead) options.look_ahead_seconds = *look_ahead;
         return run(command, options).estimate;
       },
-      py::arg("command"), py::arg("device"), py::arg("steps"), py::arg("files"), py::arg("as_torchrun"),
+      py::arg("command"), py::arg("device"), py::arg("steps"), py::arg("network"), py::arg("as_torchrun"),
       py::arg("compile") = true, py::arg("look_ahead") = py::none(), WithoutGil());
   py::class_<RealSteps>(module, "RealSteps")
       .def(py::init<std::int64_t>())
@@ -49,6 +50,10 @@ void bind_scripts(py::module_& module) {
       .def("save", [](RealSteps& self, const std::filesystem::path& path) {
         Recording{.gpu = installed_gpu(), .real_run = self.finish()}.save(path);
       });
+  module.def("serialize", [](const Recording& recording) { return py::bytes(serialize(recording)); });
+  module.def("deserialize", [](std::string text) {
+    return std::make_shared<Recording>(SavedFile(std::move(text), "a Recording").recording());
+  });
   module.def("own_folder", launch::own_folder);
   module.def("has_contents", [](const py::handle& storage) { return has_contents(THPStorage_Unpack(storage.ptr())); });
   module.def("leave_without_contents", leave_without_contents, py::arg("tensor"), py::arg("whatever_its_size") = false);

@@ -112,9 +112,9 @@ void bind_timeable_registry(py::module_& module) {
   module.def(
       "time_command",
       [](const std::vector<std::string>& command, const Schedule& schedule, const LogDir& log_dir, bool record_shapes,
-         bool profile_memory, bool with_stack, bool with_modules, std::string_view files) {
-        return time_command(
-            command, {schedule, log_dir, record_shapes, profile_memory, with_stack, with_modules, parse_files(files)});
+         bool profile_memory, bool with_stack, bool with_modules, std::string_view network) {
+        return time_command(command, {schedule, log_dir, record_shapes, profile_memory, with_stack, with_modules,
+                                      parse_network(network)});
       },
       WithoutGil());
   module.attr("MODULE_MARK") = kModuleMark;

@@ -14,6 +14,9 @@ class CheckCommand final : public Command {
   void declare(Parser& parser) override {
     parser.arguments("MODEL", models_, kModelForms, /*required=*/false);
     parser.after_dashes("COMMAND", command_, "A script or a launch line, as for run, in place of a MODEL");
+    parser.option(
+        "--network", "reads|open|none", [this](const std::string& text) { network_ = parse_network(text); },
+        kNetworkHelp);
     parser.options(CommandName::estimate, options_);
     output_.declare_formats(parser);
     output_.declare_save(parser, fmt::format("the prediction and the real figures (default {})", kUsualFile));
@@ -47,11 +50,13 @@ class CheckCommand final : public Command {
     return dryfit::check_command(
         command_,
         {.device = {.gpu = device.gpu, .memory = device.memory, .allocator = device.allocator, .job = device.job},
-         .steps = device.steps.value_or(kCheckedSteps)});
+         .steps = device.steps.value_or(kCheckedSteps),
+         .network = network_});
   }
 
   std::vector<std::string> models_;
   std::vector<std::string> command_;
+  Network network_ = Network::reads;
   GivenOptions options_;
   Output output_;
 };

@@ -60,6 +60,7 @@ class Command {
   virtual int run() = 0;
 };
 
+std::unique_ptr<Command> cache_command();
 std::unique_ptr<Command> calibrate_command();
 std::unique_ptr<Command> check_command();
 std::unique_ptr<Command> compare_command();
@@ -72,6 +73,9 @@ std::unique_ptr<Command> measure_command();
 std::unique_ptr<Command> replay_command();
 std::unique_ptr<Command> report_command();
 std::unique_ptr<Command> run_command();
+
+inline constexpr auto kNetworkHelp =
+    "What a COMMAND may reach: only HTTP's reads (the default), everything, or nothing";
 
 inline constexpr auto kModelForms =
     "builtin:NAME, torchvision:NAME, timm:NAME, hf:ID|FOLDER|FILE.json, diffusers:ID|FOLDER or FILE.py:FUNCTION";

@@ -18,6 +18,9 @@ class FitCommand final : public Command {
     parser.option(
         "--look-ahead", "SECONDS", [this](const std::string& text) { look_ahead_ = parse_real("--look-ahead", text); },
         "With a COMMAND: as for run");
+    parser.option(
+        "--network", "reads|open|none", [this](const std::string& text) { network_ = parse_network(text); },
+        kNetworkHelp);
     declare_cheapest(parser);
     parser.options(CommandName::fit, options_);
     output_.declare_formats(parser);
@@ -89,7 +92,8 @@ class FitCommand final : public Command {
       throw UsageError("--gpu all applies to a MODEL. Name one card, or see the smallest card that run reports.");
     RunOptions how{
         .device = {.gpu = device.gpu, .memory = device.memory, .allocator = device.allocator, .job = device.job},
-        .as_torchrun = options_.given.contains("world-size")};
+        .as_torchrun = options_.given.contains("world-size"),
+        .network = network_};
     how.look_ahead_seconds = look_ahead_.value_or(how.look_ahead_seconds);
     write(diverted(
         [&] { return fit_launch_line(command_, how, [](const std::string& line) { tell(printable(line)); }); }));
@@ -101,6 +105,7 @@ class FitCommand final : public Command {
   std::vector<std::string> models_;
   std::vector<std::string> command_;
   std::optional<double> look_ahead_;
+  Network network_ = Network::reads;
   std::string vary_;
   bool cheapest_ = false;
   std::optional<std::string> prices_;

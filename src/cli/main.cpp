@@ -95,6 +95,7 @@ constexpr std::array kCommands = {
     Entry{"replay", "Replay a real GPU's allocations under chosen allocator settings", replay_command},
     Entry{"report", "Show a saved result, or write it as a page, a table or a trace", report_command},
     Entry{"compare", "Show what changed between two Recordings, and fail if the peak grew", compare_command},
+    Entry{"cache", "Show or clear what dryfit keeps of earlier runs", cache_command},
     Entry{"gpus", "List the GPU table", gpus_command},
 };
 

@@ -42,8 +42,9 @@ class ProfileCommand final : public Command {
     parser.flag("--list", list_, "List the registered timeables and the built-in models");
     parser.flag("--all", all_, "Profile every registered timeable or, if there is none, every built-in model");
     parser.option("--device", "NAME", options_.device, "Where a MODEL runs: cpu or cuda (default cpu)");
-    parser.option("--files", "safe|discard|direct", files_,
-                  "What becomes of a COMMAND's files, as for run (default safe)");
+    parser.option(
+        "--network", "reads|open|none", [this](const std::string& text) { network_ = parse_network(text); },
+        kNetworkHelp);
     parser.options(CommandName::profile, step_);
     output_.declare_formats(parser);
     output_.declare_save(parser, "the profile");
@@ -96,7 +97,7 @@ class ProfileCommand final : public Command {
                                  options_.profile_memory,
                                  options_.with_stack,
                                  options_.with_modules,
-                                 parse_files(files_.value_or("safe"))};
+                                 network_.value_or(Network::reads)};
     Profile profile = diverted([&] { return time_command(command_, how); });
     profile.group_by = group_by_;
     if (!output_.save.empty()) profile.save(output_.save, output_.force);
@@ -105,7 +106,7 @@ class ProfileCommand final : public Command {
   }
 
   void check() const {
-    if (files_ && command_.empty()) throw UsageError("--files is about a command. Give one after --.");
+    if (network_ && command_.empty()) throw UsageError("--network is about a command. Give one after --.");
     validate_grouping(group_by_);
     if (group_by_ == "shape" && no_shapes_) throw UsageError("--group-by shape needs shapes. Drop --no-shapes.");
     if (top_ < 1) throw UsageError(fmt::format("--top must be at least 1, but is {}.", top_));
@@ -163,7 +164,7 @@ class ProfileCommand final : public Command {
 
   std::vector<std::string> names_;
   std::vector<std::string> command_;
-  std::optional<std::string> files_;
+  std::optional<Network> network_;
   ProfileOptions options_;
   GivenOptions step_;
   bool no_shapes_ = false;

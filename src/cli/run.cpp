@@ -23,9 +23,8 @@ class RunCommand final : public Command {
         [this](const std::string& text) { options_.look_ahead_seconds = parse_real("--look-ahead", text); },
         "The budget for reaching the largest batch, validation and later epochs (default 30)");
     parser.option(
-        "--files", "safe|discard|direct", [this](const std::string& text) { options_.files = parse_files(text); },
-        "Deliver the new files that are sure to be right (the default), deliver none, or write in place with no "
-        "sandbox");
+        "--network", "reads|open|none", [this](const std::string& text) { options_.network = parse_network(text); },
+        kNetworkHelp);
     parser.flag("--no-compile", no_compile_, "Run code under torch.compile eagerly, which is quicker to predict");
     parser.flag("--layers", layers_, "Add a table of every layer");
     output_.declare_formats(parser);

@@ -6,6 +6,7 @@
 #include "command/command.h"
 #include "core/gpu/machine_gpu.h"
 #include "dryfit/error.h"
+#include "dryfit/run.h"
 #include "embedded/version.h"
 
 namespace dryfit {
@@ -14,23 +15,21 @@ namespace {
 constexpr auto kTimingModule = "dryfit._agent.kernel_timings";
 
 std::vector<TimedWork> time_real_kernels(const std::vector<std::string>& words, Gpu& gpu) {
+  const launch::Outcome outcome =
+      launch::execute({.words = words, .module = kTimingModule, .settings = Json::object()});
+  if (outcome.interrupted) throw Interrupted();
+  if (outcome.results.empty() || outcome.results[0].fields.is_null()) {
+    throw Error("The kernels could not be timed. They need a CUDA build of torch, and an idle card with 3 GiB free.");
+  }
+  const Json& timings = outcome.results[0].fields;
   std::vector<TimedWork> work;
-  const auto read = [&](const std::filesystem::path& folder) {
-    if (!std::filesystem::exists(folder / "timings.json")) return;
-    const Json timings = read_json(folder / "timings.json");
-    for (const Json& each : timings.at("work"))
-      work.push_back({each.at("name"), each.at("parameters"), each.at("seconds")});
-    // Another process's memory would pass for the context.
-    const auto context_bytes = timings.at("context_bytes").get<std::int64_t>();
-    if (context_bytes <= gpu.context_bytes / 2 || context_bytes >= gpu.context_bytes * 2) return;
+  for (const Json& each : timings.at("work"))
+    work.push_back({each.at("name"), each.at("parameters"), each.at("seconds")});
+  // Another process's memory would pass for the context.
+  const auto context_bytes = timings.at("context_bytes").get<std::int64_t>();
+  if (context_bytes > gpu.context_bytes / 2 && context_bytes < gpu.context_bytes * 2) {
     gpu.context_bytes = context_bytes;
     gpu.sources["context"] = "measured by dryfit calibrate";
-  };
-  const launch::Outcome outcome = launch::execute(
-      {.words = words, .files = Files::discard, .module = kTimingModule, .settings = "{}", .read_results = read});
-  if (outcome.interrupted) throw Interrupted();
-  if (work.empty()) {
-    throw Error("The kernels could not be timed. They need a CUDA build of torch, and an idle card with 3 GiB free.");
   }
   return work;
 }
@@ -43,7 +42,7 @@ Calibration calibrate() {
   const std::vector<TimedWork> work = time_real_kernels(words, gpu);
   gpu.name += "-calibrated";
   register_gpu(gpu);
-  const RunResult twin = run(words, {.device = {.gpu = gpu.name}, .steps = std::nullopt, .files = Files::discard});
+  const RunResult twin = run(words, {.device = {.gpu = gpu.name}, .steps = std::nullopt});
   if (twin.status != 0) throw Error("The kernels did not run on the virtual GPU. Its error is above.");
   Calibration result = solve_calibration(*twin.estimate.recording, work);
   result.gpu.sources["calibration"] =

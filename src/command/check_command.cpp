@@ -6,6 +6,7 @@
 #include "command/command.h"
 #include "dryfit/check.h"
 #include "dryfit/error.h"
+#include "dryfit/run.h"
 #include "sandbox/system.h"
 
 namespace dryfit {
@@ -33,23 +34,23 @@ Estimate check_command(const std::vector<std::string>& command, const RunOptions
   }
   machine_gpu();
   RunOptions twin = options;
-  twin.files = Files::discard;
   twin.waits_for_every_optimizer = false;
   const RunResult predicted = run(command, twin);
   auto recording = std::make_shared<Recording>(*predicted.estimate.recording);
   const launch::Outcome outcome = launch::execute(
       {.words = command,
-       .files = Files::discard,
+       .network = options.network,
        .module = "dryfit._agent.checked",
-       .settings = dump_json({{"steps", options.steps.value()}}),
-       .read_results = [&](const std::filesystem::path& folder) { recording->real_run = read_real_run(folder); }});
+       .settings = {{"steps", options.steps.value()}},
+       .read_files = [&](const std::filesystem::path& folder) { recording->real_run = read_real_run(folder); }});
   if (outcome.interrupted) throw Interrupted();
   if (!recording->real_run) {
     throw Error(
         fmt::format("The command ended with status {}, and had not used the real GPU. See that it trains there "
-                    "without dryfit.",
-                    outcome.status));
+                    "without dryfit.{}", outcome.status, launch::about_refused_connection(outcome.outside)));
   }
+  recording->files = outcome.files;  // Those of the real run, which may hold real checkpoints.
+  recording->outside = outcome.outside;
   if (outcome.status != 0)
     recording->real_run->failure = fmt::format("The real run failed with status {}.", outcome.status);
   return summarize(std::move(recording));

@@ -2,11 +2,12 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
+#include "base/json.h"
 #include "dryfit/recording.h"
-#include "dryfit/run.h"
 #include "sandbox/scratch.h"
 
 // Runs a user's own launch line in a sandbox, with a module of ours in each of its Python processes. It knows nothing
@@ -25,21 +26,40 @@ const Python& python();
 
 struct Command {
   std::vector<std::string> words;  ///< A script, "-m" and a module, a notebook or a program; then its arguments.
-  Files files = Files::safe;
-  std::string module;    ///< Each Python process calls its `start(process)` first. See dryfit/_hooks/process.py.
-  std::string settings;  ///< A JSON object, which becomes `process.settings`.
-  /// Called once the command has ended, with the folder in which its processes left their results.
-  std::function<void(const std::filesystem::path&)> read_results;
+  Network network = Network::reads;
+  bool is_real_run = true;
+  std::string module;  ///< Each Python process calls its `start(process)` first. See dryfit/_hooks/process.py.
+  Json settings;       ///< They become `process.settings`.
+  std::map<std::string, std::string> files;  ///< By name, put in `process.folder`.
+  bool reuses_scripts_files = true;
+  /// Called once the command has ended, with `process.folder`.
+  std::function<void(const std::filesystem::path&)> read_files;
+};
+
+/// What a process that used the GPU has sent at its end.
+struct ProcessResult {
+  std::string name;
+  Json fields;  ///< Null if it was killed.
+  std::string payload;
 };
 
 struct Outcome {
   int status = 0;            ///< As a shell gives it: 128 and the signal's number, if one ended the command.
   bool interrupted = false;  ///< This process got SIGINT, SIGTERM or SIGHUP, and passed it on.
+  std::vector<ProcessResult> results;
   FileOutcome files;
+  std::vector<KeptIn> outside;
   std::vector<Assumption> notes;  ///< What the processes gave to `process.assume` and `process.warn`.
+  bool was_misled = false;        ///< By files from the cache, which another run will not get.
 };
 
 /// No process of the command outlives this call.
 Outcome execute(const Command& command);
+
+/// A sentence to follow the news of a failure, with a space before it. Empty if no connection was refused.
+std::string about_refused_connection(const std::vector<KeptIn>& outside);
+
+/// The command as one line, with its secrets hidden.
+std::string title_of(const std::vector<std::string>& words);
 
 }  // namespace dryfit::launch

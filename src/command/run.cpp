@@ -9,31 +9,30 @@
 
 #include "base/json.h"
 #include "base/numbers.h"
+#include "base/secrets.h"
 #include "base/text.h"
 #include "command/command.h"
 #include "command/dry_run.h"
 #include "command/job_ranks.h"
-#include "command/running.h"
 #include "core/analysis/analysis.h"
 #include "core/gpu/gpu_json.h"
+#include "core/recording/recording_file.h"
 #include "dryfit/allocator_settings.h"
 #include "dryfit/error.h"
 #include "dryfit/units.h"
 #include "embedded/version.h"
-#include "sandbox/system.h"
+#include "sandbox/sandbox.h"
 
 namespace dryfit {
 namespace {
 
-namespace fs = std::filesystem;
-
 /// What dryfit/_agent/dry_run.py leaves of a process that used the GPU.
-struct ProcessResult {
+struct GpuProcess {
   std::string name;
   std::string end;                       ///< "finished", "stopped", "failed" or "interrupted"; empty if it was killed.
   std::int64_t failures = 0;             ///< How often it ran out of memory.
   std::shared_ptr<Recording> recording;  ///< Null if it allocated nothing, or was killed.
-  std::string job;                       ///< Shared by the ranks of one job; empty outside any.
+  std::int64_t job = 0;                  ///< Shared by the ranks of one job; 0 outside any.
   bool was_left_alone = false;           ///< It ended because another rank had.
 
   [[nodiscard]] bool went_on() const { return end == "finished" || end == "stopped"; }
@@ -60,46 +59,50 @@ void check_options(const std::vector<std::string>& command, const RunOptions& op
   validate(job);
 }
 
-std::string settings_of(const RunOptions& options) {
+Json settings_of(const RunOptions& options) {
   const Job& job = options.device.job;
   const bool looks_ahead = options.waits_for_every_optimizer && options.steps == RunOptions().steps;
-  return dump_json({{"gpu", gpu_to_json(find_gpu(options.device.gpu))},
-                    {"memory", options.device.memory},
-                    {"allocator", json_or_null(options.device.allocator)},
-                    {"overcommit", options.device.overcommit},
-                    {"job",
-                     {{"world_size", job.world_size},
-                      {"rank", job.rank},
-                      {"gpus_per_node", job.gpus_per_node},
-                      {"network_gbps", job.network_gbps},
-                      {"devices", job.devices}}},
-                    {"every_rank", job.ranks == Ranks::all},
-                    {"compile", options.compile},
-                    {"as_torchrun", options.as_torchrun || job.world_size > 1},
-                    {"steps", json_or_null(options.steps)},
-                    {"look_ahead_seconds", looks_ahead ? options.look_ahead_seconds : 0},
-                    {"waits_for_every_optimizer", options.waits_for_every_optimizer}});
+  return {{"network", name_of(options.network)},
+          {"memory", options.device.memory},
+          {"allocator", json_or_null(options.device.allocator)},
+          {"overcommit", options.device.overcommit},
+          {"job",
+           {{"world_size", job.world_size},
+            {"rank", job.rank},
+            {"gpus_per_node", job.gpus_per_node},
+            {"network_gbps", job.network_gbps},
+            {"devices", job.devices}}},
+          {"every_rank", job.ranks == Ranks::all},
+          {"compile", options.compile},
+          {"as_torchrun", options.as_torchrun || job.world_size > 1},
+          {"steps", json_or_null(options.steps)},
+          {"look_ahead_seconds", looks_ahead ? options.look_ahead_seconds : 0},
+          {"waits_for_every_optimizer", options.waits_for_every_optimizer}};
 }
 
-std::vector<ProcessResult> read_results(const fs::path& folder) {
-  std::vector<fs::path> files = launch::entries_of(folder);
-  std::ranges::sort(files);
-  std::vector<ProcessResult> results;
-  for (fs::path& file : files) {
-    if (file.extension() != ".working") continue;
-    ProcessResult& result = results.emplace_back(read_json(file).at("name"));
-    if (!fs::exists(file.replace_extension(".end"))) continue;
-    const Json end = read_json(file);
-    result.end = end.at("end");
-    result.failures = end.at("failures");
-    result.recording = std::make_shared<Recording>(Recording::load(file.replace_extension(".recording")));
-    result.job = end.at("job");
-    result.was_left_alone = end.at("was_left_alone");
+std::vector<GpuProcess> read_results(std::vector<launch::ProcessResult> results) {
+  std::vector<GpuProcess> processes;
+  for (auto& [name, fields, payload] : results) {
+    if (fields.is_null()) {
+      processes.push_back({name});
+      continue;
+    }
+    const auto recording =
+        std::make_shared<Recording>(SavedFile(std::move(payload), name + "'s Recording").recording());
+    processes.push_back({name, fields.at("end"), fields.at("failures"), recording, fields.at("job"),
+                         fields.value("was_left_alone", false)});
   }
-  return results;
+  return processes;
 }
 
-void describe_end(Recording& recording, const ProcessResult& result) {
+void hide_secrets(Recording& recording, const Secrets& secrets) {
+  for (Assumption& each : recording.assumptions) each.text = secrets.hide(each.text);
+  for (Observation& each : recording.observations) each.text = secrets.hide(each.text);
+  for (SourceLine& each : recording.sources) each.file = secrets.hide(each.file);
+  for (Recording& other : recording.others) hide_secrets(other, secrets);
+}
+
+void describe_end(Recording& recording, const GpuProcess& result) {
   const std::size_t steps = recording.steps.size();
   recording.settings.emplace_back("steps", std::to_string(steps));
   auto& failure = recording.out_of_memory;
@@ -134,11 +137,11 @@ void describe_end(Recording& recording, const ProcessResult& result) {
 }
 
 /// One result for the ranks of a job. It has gone on only if they all have.
-ProcessResult join_job(const std::vector<ProcessResult>& results, const Job& asked) {
-  ProcessResult joined = results.at(0);
+GpuProcess join_job(const std::vector<GpuProcess>& results, const Job& asked) {
+  GpuProcess joined = results.at(0);
   std::vector<Recording> ranks;
   std::vector<std::int64_t> failed;
-  for (const ProcessResult& result : results) {
+  for (const GpuProcess& result : results) {
     const Recording& rank = ranks.emplace_back(std::move(*result.recording));
     if (result.went_on()) continue;
     joined.end = result.end;
@@ -152,18 +155,18 @@ ProcessResult join_job(const std::vector<ProcessResult>& results, const Job& ask
 }
 
 /// Says how each process ended, and leaves one result for each job.
-std::vector<ProcessResult> by_job(std::vector<ProcessResult> processes, const Job& asked) {
-  std::vector<ProcessResult> results;
-  std::map<std::string, std::vector<ProcessResult>> jobs;
-  for (ProcessResult& process : processes) {
+std::vector<GpuProcess> by_job(std::vector<GpuProcess> processes, const Job& asked) {
+  std::vector<GpuProcess> results;
+  std::map<std::int64_t, std::vector<GpuProcess>> jobs;
+  for (GpuProcess& process : processes) {
     if (process.recording) {
       describe_end(*process.recording, process);
       for (Recording& card : process.recording->others) describe_end(card, process);
     }
-    (process.job.empty() ? results : jobs[process.job]).push_back(std::move(process));
+    (process.job == 0 ? results : jobs[process.job]).push_back(std::move(process));
   }
   for (const auto& [name, ranks] : jobs) results.push_back(ranks.size() == 1 ? ranks[0] : join_job(ranks, asked));
-  for (ProcessResult& result : results) {
+  for (GpuProcess& result : results) {
     const Recording* recording = result.recording.get();
     if (recording != nullptr && recording->allocations.empty() && !recording->out_of_memory &&
         recording->others.empty())
@@ -183,11 +186,11 @@ std::shared_ptr<Recording> empty_recording(const RunOptions& options) {
 }
 
 /// The Recording of the process that needed the most, with what became of the others.
-std::shared_ptr<Recording> worst_of(const std::vector<ProcessResult>& results, const RunOptions& options) {
-  const ProcessResult* worst = nullptr;
+std::shared_ptr<Recording> worst_of(const std::vector<GpuProcess>& results, const RunOptions& options) {
+  const GpuProcess* worst = nullptr;
   std::pair<bool, std::int64_t> most;
   std::size_t count = 0;
-  for (const ProcessResult& result : results) {
+  for (const GpuProcess& result : results) {
     if (!result.recording) continue;
     const std::pair need{result.recording->out_of_memory.has_value(),
                          find_peaks(*result.recording).peak_reserved_bytes};
@@ -199,7 +202,7 @@ std::shared_ptr<Recording> worst_of(const std::vector<ProcessResult>& results, c
                                  "that run at the same time need their sum.",
                                  count, worst->name));
   }
-  for (const ProcessResult& result : results) {
+  for (const GpuProcess& result : results) {
     if (&result == worst || result.went_on() || (!result.recording && !result.end.empty())) continue;
     recording->cut_short = true;
     warn(*recording, fmt::format("A process on the GPU, {}, {} before its end.", result.name,
@@ -210,13 +213,6 @@ std::shared_ptr<Recording> worst_of(const std::vector<ProcessResult>& results, c
 
 }  // namespace
 
-Files parse_files(std::string_view name) {
-  if (name == "safe") return Files::safe;
-  if (name == "discard") return Files::discard;
-  if (name == "direct") return Files::direct;
-  throw UsageError(fmt::format("--files must be safe, discard or direct, but is '{}'.", printable(name)));
-}
-
 void RunOptions::set_steps(std::string_view text) {
   waits_for_every_optimizer = false;
   steps = lower_case(text) == "all" ? std::nullopt : std::optional(parse_integer("--steps", text));
@@ -224,13 +220,21 @@ void RunOptions::set_steps(std::string_view text) {
 
 launch::Command launch::dry_run_of(const std::vector<std::string>& words, const RunOptions& options) {
   check_options(words, options);
-  return {.words = words, .files = options.files, .module = "dryfit._agent.dry_run", .settings = settings_of(options)};
+  return {.words = words,
+          .network = options.network,
+          .is_real_run = false,
+          .module = "dryfit._agent.dry_run",
+          .settings = settings_of(options),
+          .files = {{"gpu.json", dump_json(gpu_to_json(find_gpu(options.device.gpu)))}}};
 }
 
-RunResult launch::conclude(const std::vector<std::string>& words, const RunOptions& options, const Outcome& outcome,
-                           const fs::path& folder) {
-  const std::shared_ptr<Recording> recording = worst_of(by_job(read_results(folder), options.device.job), options);
-  recording->title = join(words, " ");
+RunResult launch::conclude(const std::vector<std::string>& words, const RunOptions& options, Outcome outcome) {
+  const std::shared_ptr<Recording> recording =
+      worst_of(by_job(read_results(std::move(outcome.results)), options.device.job), options);
+  const Secrets secrets(words, current_variables());
+  hide_secrets(*recording, secrets);
+  recording->title = secrets.command();
+  recording->outside = outcome.outside;
   recording->cut_short |= outcome.status != 0;
   recording->files = outcome.files;
   recording->assumptions.insert(recording->assumptions.end(), outcome.notes.begin(), outcome.notes.end());
@@ -241,9 +245,7 @@ RunResult launch::conclude(const std::vector<std::string>& words, const RunOptio
 }
 
 RunResult run(const std::vector<std::string>& command, const RunOptions& options) {
-  launch::Running running(launch::dry_run_of(command, options));
-  const launch::Outcome outcome = running.finish(options.files);
-  return launch::conclude(command, options, outcome, running.folder());
+  return launch::conclude(command, options, launch::execute(launch::dry_run_of(command, options)));
 }
 
 }  // namespace dryfit

@@ -1,31 +1,33 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 
-#include "command/running.h"
+#include "command/supervisor.h"
+#include "dryfit/run.h"
 
 namespace dryfit::launch {
 
-/// Runs one launch line after another in a process that has imported their libraries, and forks for each. Every run
-/// finds the user's files as they were. dryfit/_agent/trials.py is the other side.
+/// Runs one launch line after another, each in a fork of a process that has imported their libraries. Every run finds
+/// the user's files as they were.
 class Trials {
  public:
   struct Result {
     RunResult run;
-    std::string output;  ///< What the command printed.
+    std::string output;  ///< What the command printed, with its secrets hidden.
   };
 
   Result run(const std::vector<std::string>& words, const RunOptions& options);
 
  private:
-  void start(const std::vector<std::string>& words, const RunOptions& options);
-  void wait_for(const char* name);
+  void start(Command command);
+  void serve_until(const std::function<bool()>& is_done);
   void plan_clean_up();
 
-  std::optional<Running> server_;
+  std::unique_ptr<Supervisor> server_;
   Changes at_start_;
   std::vector<Assumption> notes_;  ///< Those made while importing, which hold for every run.
   std::vector<std::string> left_over_;
+  std::int64_t count_ = 0;
 };
 
 }  // namespace dryfit::launch

@@ -13,7 +13,7 @@ class ChangeFinder {
  public:
   explicit ChangeFinder(Form form) : is_overlay_(form == Form::overlay) {}
 
-  void add(const Layer& layer) {
+  void add(const ChangedTree& layer) {
     is_skeleton_ = layer.is_skeleton;
     visit_folder(layer.changes, layer.real, /*is_earlier=*/true, /*is_complete=*/false);
   }
@@ -57,6 +57,7 @@ class ChangeFinder {
       const Type earlier = is_earlier ? type_of(place) : Type::not_found;
       if (type == Type::directory && source == entry) {
         if (earlier != Type::directory && earlier != Type::not_found) spare_all(place);
+        if (earlier != Type::directory) changes.new_folders.insert(place);
         visit_folder(entry, place, earlier == Type::directory, is_complete);
       } else if (earlier == Type::not_found || !is_skeleton_) {
         // An overlay records a deletion as a device file.
@@ -76,8 +77,8 @@ class ChangeFinder {
 Changes find_changes(const Scratch& scratch, Form form) {
   ChangeFinder finder(form);
   if (form == Form::overlay) {
-    for (const Layer& layer : overlay_layers(scratch)) finder.add(layer);
-  } else if (form != Form::none) {
+    for (const ChangedTree& layer : overlay_changes(scratch)) finder.add(layer);
+  } else {
     finder.add({.real = "/", .changes = shadow_tree(scratch)});
   }
   return std::move(finder.changes);

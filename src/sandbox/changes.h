@@ -1,8 +1,9 @@
 #pragma once
 
 #include <map>
+#include <set>
 
-#include "sandbox/sandbox.h"
+#include "sandbox/forms.h"
 
 namespace dryfit::launch {
 
@@ -12,6 +13,7 @@ struct Changes {
   std::map<fs::path, fs::path> created;
   /// The earlier files that it changed, with where its version is; and those that it deleted, with an empty path.
   std::map<fs::path, fs::path> spared;
+  std::set<fs::path> new_folders;
 };
 
 Changes find_changes(const Scratch& scratch, Form form);

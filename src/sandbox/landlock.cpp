@@ -3,7 +3,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include "sandbox/sandbox.h"
+#include "sandbox/forms.h"
 
 namespace dryfit::launch {
 namespace {
@@ -33,7 +33,7 @@ void refuse_other_writes(const Scratch& scratch) {
     ::syscall(SYS_landlock_add_rule, rules.number(), LANDLOCK_RULE_PATH_BENEATH, &rule, 0);  // Failing allows less.
   };
   allow(scratch.own_folder(), everything);
-  allow("/dev/shm", everything);  // The C library makes semaphores and shared memory there, past src/preload.
+  allow("/dev/shm", everything);  // The C library makes semaphores and shared memory there, past our library.
   for (const char* path : {"/dev", "/proc", "/proc/self/fd/1", "/proc/self/fd/2"}) allow(path, contents);
   checked(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "Landlock");
   checked(::syscall(SYS_landlock_restrict_self, rules.number(), 0), "Landlock");

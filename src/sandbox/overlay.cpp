@@ -17,7 +17,7 @@
 
 #include "base/files.h"
 #include "dryfit/error.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/forms.h"
 
 namespace dryfit::launch {
 namespace {
@@ -75,8 +75,8 @@ fs::path deepest_foreign_folder(fs::path path, const fs::path& top) {
 
 class RootBuilder {
  public:
-  RootBuilder(const Scratch& scratch, const std::vector<std::string>& texts)
-      : scratch_(scratch), likely_written_{current_, "/tmp", "/var/tmp", scratch.own_folder()} {
+  RootBuilder(const Scratch& scratch, const Offered& offered, const std::vector<std::string>& texts)
+      : scratch_(scratch), offered_(offered), likely_written_{current_, "/tmp", "/var/tmp", scratch.own_folder()} {
     for (const std::string& text : texts) {
       const fs::path value = text.substr(text.rfind('=') + 1);
       std::error_code ignored;
@@ -92,7 +92,7 @@ class RootBuilder {
     for (const char* path : {"/proc", "/sys", "/dev"}) {
       if (fs::exists(path)) bind(path);
     }
-    if (mounts_.contains("/dev/shm") && !overlay("/dev/shm")) throw Error("/dev/shm cannot be overlaid");
+    if (mounts_.contains("/dev/shm")) cover_shared_memory();
     bind(scratch_.own_folder(), /*with_mounts_inside=*/false);
     checked(::chroot(new_root(scratch_).c_str()), "entering the new root");
     fs::current_path(current_);
@@ -116,8 +116,29 @@ class RootBuilder {
         "protecting " + real.string());
   }
 
-  bool overlay(const fs::path& real) {
-    const fs::path layer = fs::path("layers") / std::to_string(++layers_);
+  /// Its changes stay in memory, where NCCL can pin them.
+  void cover_shared_memory() {
+    fs::create_directory("memory");
+    checked(::mount("tmpfs", "memory", "tmpfs", 0, "size=90%"), "making room for shared memory");
+    if (!overlay("/dev/shm", "memory")) throw Error("/dev/shm cannot be overlaid");
+  }
+
+  void add_offered(const fs::path& real, const fs::path& changes) const {
+    const std::vector<fs::path> others = mounts_under(real);
+    for (const auto& [path, source] : offered_) {
+      const auto holds_it = [&path](const fs::path& folder) { return is_within(path, folder); };
+      if (!holds_it(real) || std::ranges::any_of(others, holds_it)) continue;
+      fs::path below;
+      for (const fs::path& name : (source.empty() ? path : path.parent_path()).lexically_relative(real)) {
+        below /= name;
+        if (type_of(changes / below) == fs::file_type::not_found) copy_folder(real / below, changes / below);
+      }
+      if (!source.empty()) fs::create_hard_link(source, changes / below / path.filename());
+    }
+  }
+
+  bool overlay(const fs::path& real, const fs::path& place = "layers") {
+    const fs::path layer = place / std::to_string(++layers_);
     fs::create_directories(layer / "work");
     copy_folder(real, layer / "changes");
     // The overlay could not copy another user's folder itself.
@@ -129,6 +150,7 @@ class RootBuilder {
         copy_folder(real / below, layer / "changes" / below);
       }
     }
+    if (place == "layers") add_offered(real, layer / "changes");
     // Through a descriptor and relative paths, since the options cannot hold every character.
     const Descriptor lower(::open(real.c_str(), O_PATH | O_CLOEXEC));
     const std::string options =
@@ -142,7 +164,8 @@ class RootBuilder {
   static void copy_folder(const fs::path& real, const fs::path& copy) {
     fs::create_directory(copy);
     std::error_code ignored;
-    fs::permissions(copy, fs::status(real, ignored).permissions() | fs::perms::owner_all, ignored);
+    const fs::file_status status = fs::status(real, ignored);
+    if (fs::exists(status)) fs::permissions(copy, status.permissions() | fs::perms::owner_all, ignored);
   }
 
   /// The mounts under a folder that are under no other of them.
@@ -196,6 +219,7 @@ class RootBuilder {
   }
 
   const Scratch& scratch_;
+  const Offered& offered_;
   fs::path current_ = fs::current_path();
   std::set<fs::path> mounts_ = mount_points();
   std::set<fs::path> likely_written_;
@@ -205,13 +229,13 @@ class RootBuilder {
 
 }  // namespace
 
-void enter_overlay(const Scratch& scratch, const std::vector<std::string>& texts) {
+void enter_overlay(const Scratch& scratch, const Offered& offered, const std::vector<std::string>& texts) {
   enter_namespace();
-  RootBuilder(scratch, texts).build();
+  RootBuilder(scratch, offered, texts).build();
 }
 
-std::vector<Layer> overlay_layers(const Scratch& scratch) {
-  std::vector<Layer> layers{{.real = "/", .changes = new_root(scratch), .is_skeleton = true}};
+std::vector<ChangedTree> overlay_changes(const Scratch& scratch) {
+  std::vector<ChangedTree> layers{{.real = "/", .changes = new_root(scratch), .is_skeleton = true}};
   for (const fs::path& layer : entries_of(scratch.sandbox() / "layers")) {
     if (fs::exists(layer / "real")) layers.push_back({read_file(layer / "real"), layer / "changes"});
   }

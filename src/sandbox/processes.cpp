@@ -13,40 +13,16 @@
 #include <sstream>
 
 #include "dryfit/error.h"
+#include "sandbox/gate/contract.h"
 
 namespace dryfit::launch {
 namespace {
-
-constexpr int kEndSignal = SIGUSR1;
-
-std::pair<Descriptor, Descriptor> make_pipe(int flags) {
-  std::array<int, 2> ends{};
-  checked(::pipe2(ends.data(), O_CLOEXEC | flags), "making a pipe");
-  return {Descriptor(ends[0]), Descriptor(ends[1])};
-}
-
-std::vector<pid_t> descendants_of(pid_t ancestor) {
-  std::multimap<pid_t, pid_t> children;
-  for (const fs::path& process : entries_of("/proc")) {
-    const auto id = static_cast<pid_t>(std::strtol(process.filename().c_str(), nullptr, 10));
-    std::string line;
-    if (id == 0 || !std::getline(std::ifstream(process / "stat"), line, '\0')) continue;
-    char state = 0;
-    pid_t parent = 0;
-    std::istringstream(line.substr(line.rfind(')') + 1)) >> state >> parent;  // They follow the name, in brackets.
-    children.emplace(parent, id);
-  }
-  std::vector<pid_t> found{ancestor};
-  for (std::size_t next = 0; next < found.size(); ++next) {
-    while (const auto child = children.extract(found[next])) found.push_back(child.mapped());
-  }
-  return {found.begin() + 1, found.end()};
-}
 
 [[noreturn]] void become_program(const std::function<void()>& start, const sigset_t& mask, const Descriptor& errors) {
   // Python ignores these two, and other programs do not expect that.
   for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_DFL);
   ::sigprocmask(SIG_SETMASK, &mask, nullptr);
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   try {
     start();
   } catch (const std::exception& error) {
@@ -55,28 +31,32 @@ std::vector<pid_t> descendants_of(pid_t ancestor) {
   ::_exit(1);
 }
 
-[[noreturn]] void keep(pid_t program, pid_t supervisor, const Descriptor& statuses) {
-  sigset_t awaited;
-  sigemptyset(&awaited);
-  sigaddset(&awaited, SIGCHLD);
-  sigaddset(&awaited, kEndSignal);
-  for (bool ends = false;;) {
-    int status = 0;
-    const pid_t ended = ::waitpid(-1, &status, WNOHANG);
-    if (ended == program) std::ignore = ::write(statuses.number(), &status, sizeof status);
-    if (ended < 0) ::_exit(0);
-    if (ended > 0) continue;
-    ends |= ::getppid() != supervisor;
-    for (const pid_t member : ends ? descendants_of(::getpid()) : std::vector<pid_t>()) ::kill(member, SIGKILL);
-    constexpr timespec kPatience{.tv_nsec = 100'000'000};
-    siginfo_t sender{};
-    ends |= ::sigtimedwait(&awaited, &sender, &kPatience) == kEndSignal && sender.si_pid == supervisor;
-  }
-}
-
 }  // namespace
 
-ProcessTree::ProcessTree(const std::function<void()>& start) {
+std::optional<pid_t> parent_of(pid_t process) {
+  std::string line;
+  if (!std::getline(std::ifstream(fmt::format("/proc/{}/stat", process)), line, '\0')) return std::nullopt;
+  char state = 0;
+  pid_t parent = 0;
+  std::istringstream(line.substr(line.rfind(')') + 1)) >> state >> parent;  // They follow the name, in brackets.
+  return parent;
+}
+
+std::vector<pid_t> descendants_of(pid_t ancestor) {
+  std::multimap<pid_t, pid_t> children;
+  for (const fs::path& process : entries_of("/proc")) {
+    const auto id = static_cast<pid_t>(std::strtol(process.filename().c_str(), nullptr, 10));
+    if (const auto parent = id == 0 ? std::nullopt : parent_of(id)) children.emplace(*parent, id);
+  }
+  std::vector<pid_t> found{ancestor};
+  for (std::size_t next = 0; next < found.size(); ++next) {
+    while (const auto child = children.extract(found[next])) found.push_back(child.mapped());
+  }
+  return {found.begin() + 1, found.end()};
+}
+
+ProcessTree::ProcessTree(const std::function<void()>& start, std::vector<std::string> keeper,
+                         const std::vector<int>& inherited) {
   auto [errors, error_writer] = make_pipe(0);
   auto [statuses, status_writer] = make_pipe(O_NONBLOCK);
   const pid_t supervisor = ::getpid();
@@ -90,8 +70,14 @@ ProcessTree::ProcessTree(const std::function<void()>& start) {
     std::signal(SIGCHLD, SIG_DFL);
     const pid_t program = ::fork();
     if (program == 0) become_program(start, mask, error_writer);
-    error_writer = Descriptor();
-    keep(program, supervisor, status_writer);
+    for (const int descriptor : inherited) ::fcntl(descriptor, F_SETFD, 0);
+    ::fcntl(status_writer.number(), F_SETFD, 0);
+    keeper.insert(keeper.begin() + 1,
+                  {std::to_string(program), std::to_string(status_writer.number()), std::to_string(supervisor)});
+    ::execv(keeper[0].c_str(), pointers_to(keeper).data());
+    const std::string message = fmt::format("Cannot start {}. Install dryfit again.", keeper[0]);
+    std::ignore = ::write(error_writer.number(), message.data(), message.size());
+    ::_exit(1);
   }
   ::pthread_sigmask(SIG_SETMASK, &mask, nullptr);
   checked(keeper_, "starting a process");
@@ -108,7 +94,7 @@ ProcessTree::~ProcessTree() { end(); }
 
 void ProcessTree::end() {
   if (keeper_ <= 0) return;
-  ::kill(keeper_, kEndSignal);
+  ::kill(keeper_, gate::kEndSignal);
   TEMP_FAILURE_RETRY(::waitpid(keeper_, nullptr, 0));
   keeper_ = -1;
 }

@@ -1,36 +1,47 @@
 #pragma once
 
-#include <cstdint>
-#include <vector>
+#include <memory>
 
-#include "sandbox/scratch.h"
+#include "sandbox/gate.h"
+#include "sandbox/processes.h"
+#include "sandbox/reuse.h"
 
-// The ways to keep a command from changing the user's files, best first.
 namespace dryfit::launch {
 
-enum class Form : std::uint8_t {
-  overlay,    ///< The kernel gives the command its own view of every file system.
-  redirect,   ///< src/preload redirects the C library's calls, and Landlock refuses the writes that slip past.
-  unguarded,  ///< The same without Landlock.
-  none
+/// The folder of dryfit's shared libraries and programs.
+fs::path library_folder();
+
+/// This process's environment.
+Variables current_variables();
+
+/// A program that has been started where it can change no file, and reaches others only through the gate. None of its
+/// processes outlives this.
+class Sandbox {
+ public:
+  /// `startup` is the folder that stays first in every process's PYTHONPATH.
+  Sandbox(const Scratch& scratch, std::vector<std::string> program, Variables variables, const fs::path& startup,
+          Network network, const Reuse::Identity& identity);
+
+  ProcessTree& processes() { return *processes_; }
+  [[nodiscard]] Changes changes() const { return find_changes(scratch_, form_); }
+  [[nodiscard]] std::vector<KeptIn> kept_in() const { return gate_->kept_in(); }
+  void begin(Doubt doubt);
+
+  struct Files {
+    FileOutcome outcome;
+    bool was_misled = false;  ///< By cached files. Another run will not get them.
+  };
+  /// Once no process is left: fills the cache, and moves the command's files to `scratch.kept()`.
+  Files finish(bool has_failed);
+
+ private:
+  void start(std::vector<std::string> program, Variables variables, Network network, bool is_real_run);
+
+  const Scratch& scratch_;
+  Reuse reuse_;
+  Form form_ = Form::overlay;
+  std::unique_ptr<Gate> gate_;
+  std::unique_ptr<ProcessTree> processes_;
 };
-
-/// The command's changes to the tree at `real` are in `changes`.
-struct Layer {
-  fs::path real;
-  fs::path changes;
-  /// It stands in for folders that could not be overlaid, so it also lists the unchanged entries of those.
-  bool is_skeleton = false;
-};
-
-/// These change the calling process for good, and throw where the machine refuses.
-/// `texts` are the command's words and variables, which may name folders that it will write to.
-void enter_overlay(const Scratch& scratch, const std::vector<std::string>& texts);
-void refuse_other_writes(const Scratch& scratch);
-
-std::vector<Layer> overlay_layers(const Scratch& scratch);
-
-/// The root of the tree that src/preload writes to.
-inline fs::path shadow_tree(const Scratch& scratch) { return scratch.sandbox() / "shadow"; }
 
 }  // namespace dryfit::launch

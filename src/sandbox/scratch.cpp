@@ -20,17 +20,17 @@ Descriptor open_lock(const fs::path& file) {
   return Descriptor(::open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
 }
 
-void remove_old_runs(const fs::path& runs) {
-  std::vector<fs::path> over = entries_of(runs);
+}  // namespace
+
+void remove_old_runs(std::size_t runs_kept) {
+  std::vector<fs::path> over = entries_of(own_folder() / "runs");
   std::erase_if(over, [](const fs::path& run) {
     return !run.filename().string().starts_with(kRunPrefix) || type_of(run) != fs::file_type::directory ||
            ::flock(open_lock(run / "lock").number(), LOCK_EX | LOCK_NB) != 0;
   });
   std::ranges::sort(over, std::greater());
-  for (std::size_t index = kEarlierRunsKept; index < over.size(); ++index) remove_tree(over[index]);
+  for (std::size_t index = runs_kept; index < over.size(); ++index) remove_tree(over[index]);
 }
-
-}  // namespace
 
 fs::path own_folder() {
   // A command may have changed its HOME, and its sandbox lets only the first folder be written.
@@ -63,11 +63,14 @@ void remove_tree(const fs::path& path) {
 
 Scratch::Scratch() {
   const fs::path runs = launch::own_folder() / "runs";
-  remove_old_runs(runs);
+  remove_old_runs(kEarlierRunsKept);
   const auto now =
       std::chrono::duration_cast<std::chrono::milliseconds>(std::chrono::system_clock::now().time_since_epoch());
   std::string pattern = runs / fmt::format("{}{}-XXXXXX", kRunPrefix, now.count());
-  checked(::mkdtemp(pattern.data()) == nullptr ? -1 : 0, "making a folder in " + runs.string());
+  if (::mkdtemp(pattern.data()) == nullptr) {
+    throw Error(fmt::format("Cannot make a scratch folder in {}: {}. Make room there, or set XDG_CACHE_HOME.",
+                            runs.string(), std::generic_category().message(errno)));
+  }
   root_ = pattern;
   lock_ = open_lock(root_ / "lock");
   ::flock(lock_.number(), LOCK_EX);

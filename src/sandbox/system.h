@@ -1,8 +1,11 @@
 #pragma once
 
+#include <fcntl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <filesystem>
 #include <string>
@@ -37,6 +40,30 @@ class Descriptor {
  private:
   int number_;
 };
+
+/// The end to read, and the end to write.
+inline std::pair<Descriptor, Descriptor> make_pipe(int flags) {
+  std::array<int, 2> ends{};
+  checked(::pipe2(ends.data(), O_CLOEXEC | flags), "making a pipe");
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+/// The process at the other end of a local socket. 0 if it is another user's, unless this one is root's.
+inline pid_t trusted_peer_of(const Descriptor& socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  const bool is_known = ::getsockopt(socket.number(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0;
+  return is_known && (peer.uid == ::geteuid() || ::geteuid() == 0) ? peer.pid : 0;
+}
+
+/// For exec. They last as long as the strings do.
+inline std::vector<char*> pointers_to(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (std::string& text : strings) pointers.push_back(text.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
 
 /// Both paths must be absolute and normal.
 inline bool is_within(const fs::path& path, const fs::path& folder) {

@@ -58,10 +58,9 @@ class CommandEvaluator final : public Evaluator {
   CommandEvaluator(const std::vector<std::string>& command, RunOptions options, const Progress& progress)
       : command_(command), options_(std::move(options)), progress_(progress) {
     options_.device.overcommit = true;  // What a failed run would have needed guides the search.
-    options_.files = Files::discard;
   }
 
-  std::string title() override { return join(command_, " "); }
+  std::string title() override { return launch::title_of(command_); }
 
  private:
   /// The command ran, but failed at that size.
@@ -85,9 +84,10 @@ class CommandEvaluator final : public Evaluator {
     has_trained_ |= !recording.steps.empty();
     if (!estimate.out_of_memory &&
         (recording.cut_short || recording.allocations.empty() || (has_trained_ && recording.steps.empty()))) {
-      const std::string why = recording.cut_short ? fmt::format("At {} it fails: {}", label, last_words(output))
+      std::string why = recording.cut_short ? fmt::format("At {} it fails: {}", label, last_words(output))
                               : recording.allocations.empty() ? fmt::format("At {} it puts nothing on the GPU.", label)
                                                               : fmt::format("At {} it makes no step.", label);
+      why += launch::about_refused_connection(recording.outside);
       progress_(why);
       throw Refusal(why);
     }

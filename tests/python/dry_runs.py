@@ -1,9 +1,8 @@
-"""What the tests of `dryfit run` share. Each runs the command as users do, in a folder and with a cache of its own."""
+"""What the tests of `dryfit run` share. Each runs the command as users do, in a folder of its own."""
 
 import dataclasses
 import json
 import os
-import shutil
 import subprocess
 import sys
 import textwrap
@@ -13,8 +12,28 @@ import pytest
 
 # Without this privilege root too must make a user namespace, as everyone else does.
 UNPRIVILEGED = ["setpriv", "--bounding-set", "-sys_admin"] if os.geteuid() == 0 else []
+# In a user namespace of its own, a program has no privilege at all, and is not root.
+ORDINARY_USER = ["unshare", "--map-user=1000", "--map-group=1000"] if os.geteuid() == 0 else []
 FIRST_STEPS_ONLY = ["--look-ahead", "0"]  # A test of looking ahead gives the option again.
 FORMS = ["overlay", "redirect"]
+# Refuses some system calls, as a container's seccomp profile does, and then runs a command.
+_CONTAINER = """
+import ctypes, os, struct, sys
+rules = [(0x20, 0, 0, 0)]  # Load the call's number.
+for number in sys.argv[1].split():
+    rules += [(0x15, 0, 1, int(number)), (0x06, 0, 0, 0x50001)]  # If it is this one, fail with EPERM.
+rules += [(0x06, 0, 0, 0x7FFF0000)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+prctl, words = ctypes.CDLL(None).prctl, lambda *values: map(ctypes.c_ulong, values)
+assert prctl(38, *words(1, 0, 0, 0)) == 0 == prctl(22, *words(2), struct.pack("HP", len(rules), ctypes.addressof(code)))
+os.execv(sys.argv[2], sys.argv[2:])
+"""
+UNSHARE, SECCOMP = {"x86_64": (272, 317), "aarch64": (97, 277)}[os.uname().machine]
+LANDLOCK = 444
+
+
+def container_without(*calls):
+    return [sys.executable, "-c", _CONTAINER, " ".join(map(str, calls))]
 
 
 @dataclasses.dataclass
@@ -42,12 +61,11 @@ class Runner:
         assert done.returncode == status, done.stderr
         return json.loads(done.stdout) | {"output": done.stderr}
 
-    def use(self, form, before=()):
-        if before and not shutil.which(before[0]):
-            pytest.skip(f"{before[0]} is not installed")
+    def use(self, form):
+        """A machine that allows only one form can name it in DRYFIT_SANDBOX. Otherwise both must work."""
+        if os.environ.get("DRYFIT_SANDBOX", form) != form:
+            pytest.skip("DRYFIT_SANDBOX names the other form")
         self.environment["DRYFIT_SANDBOX"] = form
-        if (done := self("true", before=before)).returncode:
-            pytest.skip(done.stderr)
 
     def files(self):
         paths = (path for path in self.folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
@@ -59,7 +77,14 @@ class Runner:
 
 
 @pytest.fixture
-def dry(tmp_path):
+def dry(tmp_path, tmp_path_factory):
     (tmp_path / "work").mkdir()
-    own = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HF_HOME": str(tmp_path / "hf")}
+    # One cache for all tests saves compiling the same modules in each.
+    own = {"XDG_CACHE_HOME": str(tmp_path_factory.getbasetemp() / "cache"), "HF_HOME": str(tmp_path / "hf")}
     return Runner((tmp_path / "work").resolve(), os.environ | own)
+
+
+@pytest.fixture(params=FORMS)
+def sandbox(request, dry):
+    dry.use(request.param)
+    return dry

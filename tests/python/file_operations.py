@@ -1,13 +1,16 @@
-"""Random file operations, before and after a value is made up: python file_operations.py FOLDER real|dry
+"""Random file operations: python file_operations.py FOLDER [wait]
 
-Each subfolder of FOLDER gets its own seeded sequence. It prints, as JSON, what each operation saw, and which files were
-finished before the value and left alone afterwards.
+Each subfolder of FOLDER gets its own seeded sequence. It prints, as JSON, what each operation saw. With `wait` it then
+waits to be killed.
 """
 
+import contextlib
 import json
+import multiprocessing
 import os
 import random
 import shutil
+import sqlite3
 import subprocess
 import sys
 import time
@@ -28,18 +31,42 @@ def make_earlier_files(folder):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(f"the real {name}")
     (folder / "old/f").symlink_to("../a")
+    with contextlib.closing(sqlite3.connect(folder / "rows.db")) as database:
+        database.executescript("pragma journal_mode=wal; create table t(x); insert into t values (1), (2), (3)")
 
 
 def contents(folder):
-    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    """Without the databases, whose logs hold random numbers. `count_rows` sees those."""
+    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names if ".db" not in name)
     return {
         str(path.relative_to(folder)): f"-> {os.readlink(path)}" if path.is_symlink() else path.read_bytes().hex()
         for path in paths
     }
 
 
-def versions(folder):
-    return {name: (status := (folder / name).lstat()).st_ctime_ns + status.st_ino for name in contents(folder)}
+def snapshot(root):
+    """All that can be known of a tree, to the byte, but for when it was last read."""
+    paths = [root, *(Path(parent, name) for parent, folders, files in os.walk(root) for name in (*folders, *files))]
+
+    def state(path):
+        status = path.lstat()
+        held = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
+        return held, status.st_mode, status.st_ino, status.st_nlink, status.st_mtime_ns, status.st_ctime_ns
+
+    return {path: state(path) for path in paths}
+
+
+def add_rows(name):
+    held_open.append(database := sqlite3.connect(name))  # A worker never closes it.
+    database.executescript("pragma journal_mode=wal; create table if not exists t(x); insert into t values (4), (5)")
+
+
+def count_rows(name):
+    worker = multiprocessing.get_context("fork").Process(target=add_rows, args=(name,))
+    worker.start()
+    worker.join()
+    with contextlib.closing(sqlite3.connect(f"file:{name}?mode=ro", uri=True)) as database:  # It leaves the log.
+        return database.execute("select count(*) from t").fetchone()
 
 
 def write(name, mode, text, keeps_open=False):
@@ -74,43 +101,25 @@ def operate(draw):
         lambda: os.makedirs(draw.choice(FOLDERS)),
         lambda: shutil.rmtree(draw.choice(FOLDERS)),
         lambda: os.rename(*draw.sample(FOLDERS[:2], 2)),
+        lambda: shutil.copy(name, other),
+        lambda: count_rows(draw.choice(["rows.db", "new.db"])),
         *[shell] * 5,
     ]
     try:
         return draw.choice(operations)()
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, sqlite3.Error) as error:
         return type(error).__name__
 
 
-def main(root, is_dry):
-    folders = sorted(root.iterdir())
-    draws = {folder: random.Random(folder.name) for folder in folders}
-    seen = {folder.name: [] for folder in folders}
-
-    def operate_everywhere(count):
-        for folder in folders:
-            os.chdir(folder)
-            seen[folder.name] += [(operate(draws[folder]), contents(folder)) for _ in range(count)]
-
-    operate_everywhere(10)
-    unfinished = {os.fstat(file.fileno()).st_ino for file in held_open}
-    before = {folder: versions(folder) for folder in folders}
-    time.sleep(0.02)  # For the file system's clock to tick.
-    if is_dry:
-        import torch
-
-        torch.randn(2000, device="cuda").sum().item()
-    operate_everywhere(4)
-    finished = {
-        folder.name: [
-            name
-            for name, version in versions(folder).items()
-            if before[folder].get(name) == version and (folder / name).lstat().st_ino not in unfinished
-        ]
-        for folder in folders
-    }
-    print(json.dumps({"seen": seen, "finished": finished}))
+def main(root, waits):
+    seen = {}
+    for folder in sorted(root.iterdir()):
+        os.chdir(folder)
+        draw = random.Random(folder.name)
+        seen[folder.name] = [(operate(draw), contents(folder)) for _ in range(14)]
+    print(json.dumps(seen), flush=True)
+    time.sleep(600 if waits else 0)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2] == "dry")
+    main(Path(sys.argv[1]), "wait" in sys.argv)

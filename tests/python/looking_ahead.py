@@ -65,7 +65,7 @@ def look(tmp_path, monkeypatch):
         settings = {"steps": 3, "waits_for_every_optimizer": True, "look_ahead_seconds": seconds}
         gc.freeze()
         with dryfit.virtual_gpu(gpu, **options) as card, contextlib.ExitStack() as stack:
-            process = _InProcess(str(tmp_path), settings, is_sandboxed=True)
+            process = _InProcess(str(tmp_path), settings)
             stack.push(process.patches)
             front = _torch.current()
             process.adapt_libraries()

@@ -2,10 +2,12 @@
 
 import importlib.util
 import json
+import os
 import sys
 
 import pytest
-from dry_runs import dry  # noqa: F401
+from dry_runs import dry, sandbox  # noqa: F401
+from IPython.core.interactiveshell import InteractiveShell
 
 import dryfit
 
@@ -79,17 +81,38 @@ def test_a_launch_line_gives_the_peak_of_the_bare_script(dry, bare_peak, line, p
     assert (report["verdict"], report["memory"]["peak_allocated_bytes"]) == ("fits", bare_peak)
 
 
-def test_a_live_notebook_stops_each_training_cell_and_reports(bare_peak, capsys, monkeypatch, tmp_path):
-    shells = pytest.importorskip("IPython.core.interactiveshell")
-    monkeypatch.setattr("os.environ", {"IPYTHONDIR": str(tmp_path)})
+@pytest.fixture
+def notebook(sandbox, monkeypatch):
+    monkeypatch.chdir(sandbox.folder)
+    for name, value in (sandbox.environment | {"IPYTHONDIR": str(sandbox.folder.parent)}).items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
-    shell = shells.InteractiveShell.instance()
-    try:
-        for cell in ("%load_ext dryfit", "%dryfit --gpu t4", SCRIPT):
-            shell.run_cell(cell)
-        estimate = shell.run_cell("%dryfit").result
-    finally:
-        shell.run_cell("%unload_ext dryfit")
-        shells.InteractiveShell.clear_instance()
+    shell = InteractiveShell.instance()
+    yield shell
+    shell.run_cell("%unload_ext dryfit")
+    InteractiveShell.clear_instance()
+
+
+def test_a_live_notebook_trains_in_a_sandboxed_copy_of_its_kernel(notebook, sandbox, bare_peak, capsys):
+    sandbox.write("results.csv", "real")
+    notebook.run_cell("import os; size = 5; log = open(os.devnull, 'w')\ndef doubled(): return 2 * size")
+    notebook.run_cell("%load_ext dryfit\n%dryfit --gpu t4\nsize = 7; open('results.csv', 'w').write('junk')")
+    assert repr(notebook.run_cell("doubled(), open('results.csv').read()").result) == "(14, 'junk')"
+    notebook.run_cell(f"!rm results.csv; touch new; echo from the shell\nos.kill({os.getpid()}, 15)")
+    assert not notebook.run_cell("1 / 0").success and not notebook.run_cell(SCRIPT).success
+    estimate = notebook.run_cell("%dryfit").result
     assert (estimate.memory.peak_allocated_bytes, len(estimate.memory.step_peaks_bytes)) == (bare_peak, 3)
-    assert "dryfit stopped this cell" in capsys.readouterr().out and dryfit._C.current_gpu() is None
+    assert [each["kind"] for each in estimate.to_dict()["outside"]] == ["signal"]
+    printed = capsys.readouterr().out
+    expected = ("make them again: log", "from the shell", "ZeroDivisionError", "dryfit stopped this cell", "FITS")
+    assert [text for text in expected if text not in printed] == []
+    assert sandbox.files() == {"results.csv": b"real"}
+    notebook.run_cell("%unload_ext dryfit")
+    assert notebook.run_cell("doubled()").result == 10
+
+
+def test_a_notebook_imports_from_the_folder_that_it_has_entered(dry):
+    dry.write("inner/helper.py", "print('imported')")
+    cells = [{"cell_type": "code", "source": text} for text in ("%cd inner", "import helper")]
+    dry.write("train.ipynb", json.dumps({"cells": cells}))
+    assert "imported" in dry("train.ipynb").stdout

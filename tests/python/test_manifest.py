@@ -61,7 +61,7 @@ def library(request, tmp_path):
 
 def doubts(folder, and_then=lambda process, front: None):
     """What a dry run would warn of, and whether it would stop."""
-    process = Listener(str(folder), {}, is_sandboxed=True)
+    process = Listener(str(folder), {})
     process.is_virtual, process.warnings = True, []
     with process.patches, mock.patch.dict(os.environ):
         try:

@@ -38,10 +38,10 @@ for step in range(int(sys.argv[1])):
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, tmp_path_factory):
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
 def test_a_script_is_profiled_and_stopped_without_harm():
@@ -69,7 +69,8 @@ def test_a_script_is_profiled_and_stopped_without_harm():
     assert (rows["Optimizer.step#SGD.step"]["calls"], rows["mine"]["calls"]) == (12, 6)
     assert all(row["self_seconds"] >= 0 for row in report["entries"])
     assert [b"aten::addmm" in gzip.decompress(Path(trace).read_bytes()) for trace in report["traces"]] == [True] * 2
-    assert (Path("earlier.txt").read_text(), Path("tokens.txt").read_text()) == ("mine", "--json")
+    assert Path("earlier.txt").read_text() == "mine" and not Path("tokens.txt").exists()
+    assert Path(report["files"]["scratch_folder"] + str(Path("tokens.txt").resolve())).read_text() == "--json"
     assert not Path("final.pt").exists() and str(Path("final.pt").resolve()) in report["files"]["held_back"]
 
 
@@ -88,7 +89,7 @@ def test_updates_by_hand_are_steps_and_too_few_are_an_error():
         ("--warmup 0 -- train.py", 2, "needs a warm-up step"),
         ("--batch 4 -- train.py", 2, "chooses its own model"),
         ("builtin:small-cnn -- train.py", 2, "not both"),
-        ("builtin:small-cnn --files discard", 2, "--files is about a command"),
+        ("builtin:small-cnn --network none", 2, "--network is about a command"),
         ("-- false", 1, "failed with status 1 after 0 of the 10 steps"),
     ],
 )

@@ -58,7 +58,7 @@ def test_stages_with_fsdp_or_tensor_parallelism_hold_what_real_gloo_ranks_do(dry
 def pipeline(tmp_path_factory):
     """Four equal stages, each sharded over 256 GPUs."""
     path = tmp_path_factory.mktemp("pipeline") / "run.json"
-    dryfit.run([PIPELINE], world_size=1024, network_gbps=100_000, steps="all", files="discard").recording.save(path)
+    dryfit.run([PIPELINE], world_size=1024, network_gbps=100_000, steps="all").recording.save(path)
     return path
 
 

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -86,76 +87,11 @@ def test_ctrl_c_still_gives_the_report(run):
     assert "NO VERDICT" in done.stderr and "Peak " in done.stderr
 
 
-def test_without_a_sandbox_no_checkpoint_is_written_and_no_real_one_is_lost(run, tmp_path):
-    real = ["a.pt", "b.pt", "c.pt", "d.pt", "e.pt", "f.pkl", "g.safetensors", "old.ckpt", "exit.pt", "hf/config.json"]
-    (tmp_path / "hf").mkdir()
-    for name in real:
-        (tmp_path / name).write_text("real")
-        os.utime(tmp_path / name, (0, 0))
-    body = """
-    import atexit, io, os, pickle, pathlib, safetensors.torch, transformers
-    import torch.distributed.checkpoint as dcp
-    model, optimizer = train(steps=1)
-    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, "a.pt")
-    model.load_state_dict(torch.load("a.pt")["model"])
-    on_host = {name: tensor.cpu().half().clone() for name, tensor in model.state_dict().items()}
-    with open("b.pt", "wb") as file:
-        torch.save(on_host, file)
-    torch.save(model[2].bias.detach().cpu() * 2, "c.tmp"); os.replace("c.tmp", "c.pt")
-    buffer = io.BytesIO(); torch.save(model, buffer); pathlib.Path("d.pt").write_bytes(buffer.getvalue())
-    torch.save(nn.Linear(1024, 1024), "e.pt")
-    with open("f.pkl", "wb") as file:
-        pickle.dump(model.state_dict(), file)
-    safetensors.torch.save_file(on_host, "g.safetensors")
-    os.remove("old.ckpt")
-    atexit.register(torch.save, on_host, "exit.pt")
-    transformers.GPT2Model(transformers.GPT2Config(n_layer=1)).cuda().save_pretrained("hf")
-    dcp.save(model.state_dict(), checkpoint_id="sharded")
-    torch.save(model.state_dict(), "new.pt")
-    with open("kept.pt", "wb") as file:
-        torch.save(torch.arange(3), file)
-    print(os.environ["WANDB_MODE"])
-    """
-    done = run(body, "--files", "direct", "train.py")
-    assert (done.returncode, done.stdout) == (0, "disabled\n"), done.stderr
-    files = {str(path.relative_to(tmp_path)): path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-    assert {name: files.pop(name) for name in real} == dict.fromkeys(real, b"real")
-    assert set(files) == {"train.py", "kept.pt"}
-    assert torch.load(tmp_path / "kept.pt").tolist() == [0, 1, 2]
-    assert [name for name in [*real[:-2], "hf", "sharded", "new.pt"] if name not in done.stderr] == []
-
-
-def test_without_a_sandbox_other_ways_of_saving_lose_no_real_file(run, tmp_path):
-    real = ["last.pt", "plus.pkl", "a.gz", "a.bz2", "a.onnx", "swap.tar", "numpy.pt", "state.pt", "out/old.pt"]
-    real += ["old.pkl", "table.npy"]
-    (tmp_path / "out").mkdir()
-    for name in real:
-        (tmp_path / name).write_text("real")
-    body = """
-    import bz2, gzip, numpy, os, shutil, tempfile
-    weights = train(steps=1)[0].state_dict()
-    os.rename("last.pt", "last.bak"); torch.save(weights, "last.pt"); os.remove("last.bak")
-    for opener, name, mode in ((open, "plus.pkl", "w+b"), (gzip.open, "a.gz", "wb"), (bz2.open, "a.bz2", "wb")):
-        with opener(name, mode) as file:
-            torch.save(weights, file)
-    with open("a.onnx", "wb") as file:
-        torch.onnx.export(nn.Linear(8, 8).cuda(), (torch.empty(8, device="cuda"),), file)
-    for name in ("swap.tar", "new.pt"):
-        with tempfile.NamedTemporaryFile(dir=".", delete=False) as file:
-            torch.save(weights, file)
-        os.replace(file.name, name)
-    torch.save({name: tensor.cpu().numpy() for name, tensor in weights.items()}, "numpy.pt")
-    torch.save({"epoch": 1}, "state.pt")
-    os.remove("old.pkl"); numpy.save("table.npy", weights["0.bias"].cpu().numpy())
-    shutil.rmtree("out"); os.makedirs("out")
-    with open("notes.dat", "w+b") as file:
-        file.write(b"mine"); file.seek(0); print(file.read(), torch.load("state.pt"))
-    """
-    done = run(body, "--files", "direct", "train.py")
-    assert (done.returncode, done.stdout) == (0, "b'mine' {'epoch': 1}\n"), done.stderr
-    files = {str(path.relative_to(tmp_path)): path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-    del files["train.py"]
-    assert files == {**dict.fromkeys(real, b"real"), "notes.dat": b"mine"}
+def test_a_virtual_gpu_in_the_users_own_process_writes_no_checkpoint(tmp_path):
+    (tmp_path / "best.pt").write_text("real")
+    with dryfit.virtual_gpu() as gpu:
+        torch.save(torch.nn.Linear(8, 8).cuda().state_dict(), tmp_path / "best.pt")
+    assert (tmp_path / "best.pt").read_text() == "real" and "Skipped writing" in str(gpu.estimate())
 
 
 def test_a_saver_imported_on_the_virtual_gpu_works_after_it(tmp_path):
@@ -298,6 +234,25 @@ def test_sigterm_gives_the_report_even_if_the_script_ignores_it(dry):
     assert process.returncode == 143 and "NO VERDICT" in report and "Peak " in report
 
 
+def test_sigterm_to_the_whole_group_gives_what_ran_though_a_loaders_workers_die(dry):
+    ending = """
+    batches = iter(torch.utils.data.DataLoader(torch.zeros(10**6, 1), num_workers=2))
+    train(steps=10**6, after_step=lambda step: (next(batches), step == 5 and print(flush=True)))
+    """
+    dry.write("train.py", LOOP + textwrap.dedent(ending))
+    process = dry.start("--steps", "all", "train.py", before=["setsid"])
+    process.stdout.readline()
+    os.killpg(process.pid, signal.SIGTERM)
+    report = process.communicate(timeout=100)[1]
+    assert "NO VERDICT" in report and "parameters" in report and "Nothing was put" not in report
+
+
+def test_an_error_inside_dryfit_says_that_it_is_ours(run):
+    done = run("sys.modules['dryfit._torch'].current().steps._gpu = None; train()", "train.py")
+    assert done.returncode == 1 and "steps.py" in done.stderr and "arose inside dryfit" in done.stderr
+    assert "inside dryfit" not in run("import os; os.rename(1)", "train.py").stderr
+
+
 @pytest.mark.parametrize(("words", "steps"), [([], 3), (["--steps", "all"], 5)])
 def test_steps_are_found_without_an_optimizer(run, words, steps):
     body = """
@@ -328,7 +283,7 @@ def test_a_child_that_fails_unnoticed_gets_no_fit(run, work, verdict):
         ([], "Name a script"),
         (["--steps", "0", "x.py"], "1 or more"),
         (["x.py"], "no script or program x.py"),
-        (["--files", "all", "x.py"], "safe, discard or direct"),
+        (["--network", "all", "x.py"], "reads, open or none"),
         (["sbatch", "x.sh"], "out of dryfit's reach"),
         (["--look-ahead", "-1", "x.py"], "0 seconds or more"),
         (["--rank", "2", "x.py"], "--rank"),

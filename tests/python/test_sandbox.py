@@ -11,68 +11,114 @@ from pathlib import Path
 
 import file_operations
 import pytest
-from dry_runs import FORMS, UNPRIVILEGED, dry  # noqa: F401
+from dry_runs import LANDLOCK, ORDINARY_USER, UNPRIVILEGED, UNSHARE, container_without, dry, sandbox  # noqa: F401
 
 SEQUENCES = 40
+OPERATIONS = file_operations.__file__
 
 
-@pytest.fixture(params=FORMS)
-def sandbox(request, dry):
-    dry.use(request.param, UNPRIVILEGED)
-    return dry
+def make_trees(root, seeds=range(SEQUENCES)):
+    for seed in seeds:
+        file_operations.make_earlier_files(root / str(seed))
+    return file_operations.snapshot(root)
 
 
 @pytest.fixture(scope="module")
-def real_run(tmp_path_factory):
+def really_seen(tmp_path_factory):
     """The same operations without dryfit."""
-    root = tmp_path_factory.mktemp("real")
-    for seed in range(SEQUENCES):
-        file_operations.make_earlier_files(root / str(seed))
-    return root, json.loads(subprocess.check_output([sys.executable, file_operations.__file__, root, "real"]))
+    make_trees(root := tmp_path_factory.mktemp("real"))
+    return json.loads(subprocess.check_output([sys.executable, OPERATIONS, root]))
 
 
-def test_random_operations_spare_earlier_files_and_deliver_only_finished_ones(sandbox, real_run):
-    real_root, real = real_run
-    for seed in range(SEQUENCES):
-        file_operations.make_earlier_files(sandbox.folder / str(seed))
-    earlier = file_operations.contents(sandbox.folder / "0")
-    versions = file_operations.versions(sandbox.folder)
-    done = sandbox(file_operations.__file__, sandbox.folder, "dry", before=UNPRIVILEGED)
-    assert done.returncode == 0, done.stderr
-    seen = json.loads(done.stdout)["seen"]
-    assert versions.items() <= file_operations.versions(sandbox.folder).items()
-    delivered = 0
-    for seed, finished in real["finished"].items():
-        assert seen[seed] == real["seen"][seed], seed
-        now, right = file_operations.contents(sandbox.folder / seed), file_operations.contents(real_root / seed)
-        new = {name: right[name] for name in finished if name not in earlier}
-        assert earlier.items() <= now.items() <= (earlier | new).items(), seed
-        assert all(text.startswith("->") for name, text in new.items() if name not in now), seed  # Dangling links.
-        delivered += len(now) - len(earlier)
-    assert delivered > SEQUENCES / 2
+@pytest.mark.parametrize("user", [[], ORDINARY_USER], ids=["as-is", "ordinary"])
+def test_random_operations_change_nothing_and_see_what_a_real_run_would(sandbox, really_seen, user):
+    earlier = make_trees(sandbox.folder)
+    for _ in range(2):
+        done = sandbox(OPERATIONS, sandbox.folder, before=user)
+        assert done.returncode == 0, done.stderr
+        assert json.loads(done.stdout) == really_seen
+        assert file_operations.snapshot(sandbox.folder) == earlier
+
+
+def test_no_single_sequence_misleads_a_second_run(sandbox, really_seen):
+    """Among many, one that changes an old file keeps all the others' files out of the cache."""
+    for seed in range(8):
+        earlier = make_trees(root := sandbox.folder / f"alone-{seed}", [seed])
+        for _ in range(2):
+            assert json.loads(sandbox(OPERATIONS, root).stdout) == {str(seed): really_seen[str(seed)]}
+        assert file_operations.snapshot(root) == earlier
+
+
+@pytest.mark.parametrize("user", [[], ORDINARY_USER], ids=["as-is", "ordinary"])
+@pytest.mark.parametrize("seconds", [0.5, None], ids=["midway", "at-the-end"])
+def test_random_operations_change_nothing_if_dryfit_is_killed(sandbox, seconds, user):
+    earlier = make_trees(sandbox.folder)
+    process = sandbox.start(OPERATIONS, sandbox.folder, "wait", before=user)
+    time.sleep(seconds) if seconds else process.stdout.readline()
+    process.kill()
+    process.communicate(timeout=60)  # This waits for every process that holds the pipe.
+    assert file_operations.snapshot(sandbox.folder) == earlier
+
+
+def on_a_small_disk(dry, size):
+    (small := dry.folder.parent / "small").mkdir()
+    dry.environment["XDG_CACHE_HOME"] = str(small)
+    return ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs -o size={size} small {small} && exec "$@"', "sh"]
+
+
+def test_random_operations_change_nothing_on_a_full_scratch_disk(sandbox):
+    earlier = make_trees(sandbox.folder)
+    line = f"head -c 9M /dev/zero > /tmp/filler; truncate -s -64K /tmp/filler; python {OPERATIONS} {sandbox.folder}"
+    done = sandbox("sh", "-c", line, before=on_a_small_disk(sandbox, "8m"))
+    assert "No space left" in done.stderr and "NO VERDICT" in done.stderr
+    assert file_operations.snapshot(sandbox.folder) == earlier
+
+
+def test_a_full_scratch_disk_costs_no_verdict(dry):
+    program = """
+    import os, torch
+    model = torch.nn.Linear(8, 8).cuda()
+    optimizer = torch.optim.SGD(model.parameters())
+    os.system("head -c 300M /dev/zero > filler")
+    while True:
+        model(torch.randn(4000, 8, device="cuda")).sum().backward(); optimizer.step(); model.weight.sum().item()
+    """
+    dry.write("train.py", program)
+    report = dry.report("train.py", before=on_a_small_disk(dry, "256m"))
+    assert "No space left" in report["output"] and report["verdict"] == "fits"
 
 
 def test_the_report_sorts_the_files_and_old_scratch_folders_go(sandbox, tmp_path):
+    sandbox.environment["XDG_CACHE_HOME"] = str(tmp_path / "cache")
     for name in ("results.csv", "old/epoch_1.tar", "same"):
         sandbox.write(name, "real")
     sandbox.write("job.sh", "echo 1 > results.csv; rm -r old; mkdir out; echo 2 > out/new; mkdir empty")
     for _ in range(5):
-        files = sandbox.report("--files", "discard", "job.sh")["files"]
+        files = sandbox.report("job.sh")["files"]
     assert [sandbox.names(files[kind]) for kind in ("delivered", "held_back")] == [set(), {"out/new"}]
     assert sandbox.names(files["spared"]) == {"results.csv", "old/epoch_1.tar"}
     kept = Path(files["scratch_folder"] + str(sandbox.folder))
     assert [(kept / name).read_text() for name in ("results.csv", "out/new")] == ["1\n", "2\n"]
     assert len(list((tmp_path / "cache/dryfit/runs").iterdir())) == 4
-    report = sandbox.report("job.sh")
-    assert (report["fits"], report["verdict"]) == (False, "none")
-    assert sandbox.names(report["files"]["delivered"]) == {"out/new"}
-    assert sorted(os.listdir(sandbox.folder)) == ["job.sh", "old", "out", "results.csv", "same"]
+    assert sorted(os.listdir(sandbox.folder)) == ["job.sh", "old", "results.csv", "same"]
 
 
-def test_half_an_upgrade_of_a_package_is_not_delivered(sandbox):
-    sandbox.write("site-packages/tool-1.dist-info/RECORD", "real")
-    sandbox("sh", "-c", "cd site-packages; rm -r tool-1.dist-info; mkdir tool-2.dist-info; : > tool-2.dist-info/RECORD")
-    assert sandbox.files() == {"site-packages/tool-1.dist-info/RECORD": b"real"}
+def test_the_c_librarys_other_calls_see_the_runs_files(sandbox):
+    program = """
+    import ctypes, os, stat
+    os.mkdir("bin"); os.mknod("bin/node", stat.S_IFREG | 0o600)
+    with open("bin/tool", "w") as file:
+        file.write("#!/bin/sh\\necho made")
+    os.chmod("bin/tool", 0o755)
+    os.environ["PATH"] += ":" + os.path.abspath("bin")
+    opens = [(os.POSIX_SPAWN_OPEN, 1, "log", os.O_WRONLY | os.O_CREAT, 0o600)]
+    os.waitpid(os.posix_spawnp("env", ["env", "tool"], os.environ, file_actions=opens), 0)
+    found = (ctypes.c_size_t * 16)()
+    ctypes.CDLL(None).glob(b"bin/*", 0, None, found)
+    print(open("log").read().strip(), found[0])
+    """
+    sandbox.write("calls.py", program)
+    assert sandbox("calls.py").stdout == "made 2\n" and os.listdir(sandbox.folder) == ["calls.py"]
 
 
 def test_writes_that_pass_the_c_library_by_change_nothing(sandbox):
@@ -138,40 +184,18 @@ def test_checkpoints_can_be_read_back_and_take_no_room(sandbox):
     """
     sandbox.write("train.py", program)
     files = sandbox.report("train.py", before=UNPRIVILEGED)["files"]
-    assert sandbox.names(files["delivered"]) == {"tokens.safetensors", "data.pt"}
-    assert sandbox.names(files["held_back"]) == {
-        "on_host.npy",
-        "linked.pt",
-        "copy.pt",
-        "model.safetensors",
-        "small.bz2",
-    }
+    new = {"tokens.safetensors", "data.pt", "on_host.npy", "linked.pt", "copy.pt", "model.safetensors", "small.bz2"}
+    assert sandbox.names(files["held_back"]) == new
     assert sandbox.names(files["spared"]) == set(real)
     assert {name: sandbox.files()[name] for name in real} == dict.fromkeys(real, b"real")
 
 
-# Refuses some system calls, as a container's seccomp profile does, and then runs a command.
-CONTAINER = """
-import ctypes, os, struct, sys
-rules = [(0x20, 0, 0, 0)]  # Load the call's number.
-for number in sys.argv[1].split():
-    rules += [(0x15, 0, 1, int(number)), (0x06, 0, 0, 0x50001)]  # If it is this one, fail with EPERM.
-rules += [(0x06, 0, 0, 0x7FFF0000)]
-code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
-prctl, words = ctypes.CDLL(None).prctl, lambda *values: map(ctypes.c_ulong, values)
-assert prctl(38, *words(1, 0, 0, 0)) == 0 == prctl(22, *words(2), struct.pack("HP", len(rules), ctypes.addressof(code)))
-os.execv(sys.argv[2], sys.argv[2:])
-"""
-UNSHARE, LANDLOCK = 272, 444
-
-
-@pytest.mark.skipif(os.uname().machine != "x86_64", reason="the numbers of the system calls are x86-64's")
-@pytest.mark.parametrize(("refused", "is_told"), [(f"{UNSHARE}", False), (f"{UNSHARE} {LANDLOCK}", True)])
+@pytest.mark.parametrize(("refused", "is_told"), [([UNSHARE], False), ([UNSHARE, LANDLOCK], True)])
 def test_a_container_gets_the_best_form_that_it_allows(dry, refused, is_told):
     dry.use("redirect")
     del dry.environment["DRYFIT_SANDBOX"]
     dry.write("log", "real")
-    done = dry("sh", "-c", "echo junk > log; cat log >&2", before=[sys.executable, "-c", CONTAINER, refused])
+    done = dry("sh", "-c", "echo junk > log; cat log >&2", before=container_without(*refused))
     told, started, _ = done.stderr.partition("junk\n")
     assert (bool(started), "neither form of the sandbox" in told, dry.files()) == (True, is_told, {"log": b"real"})
 
@@ -185,3 +209,8 @@ def test_files_in_shared_memory_are_spared_too(sandbox):
         assert (folder / "data").read_text() == "real"
     finally:
         shutil.rmtree(folder)
+
+
+def test_nccls_shared_memory_lies_in_memory(sandbox):
+    line = "file=$(mktemp /dev/shm/nccl-XXXXXX); head -c 64M /dev/zero > $file; du -sm $DRYFIT_RUN_FOLDER/..; rm $file"
+    assert int(sandbox("sh", "-c", line).stdout.split()[0]) < 8

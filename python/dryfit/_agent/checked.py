@@ -1,5 +1,6 @@
 """`dryfit check -- COMMAND`, inside one Python process: it measures the script's own steps on the real GPU."""
 
+import os
 from typing import Any
 
 from dryfit._agent.supervised import SupervisedProcess
@@ -29,8 +30,9 @@ def _measure(process: SupervisedProcess, torch: Any) -> None:
     def leave_results(_end: str) -> None:
         if torch.cuda.is_initialized():  # That is false in a forked process, such as a data loader's worker.
             process.begin_work()
-            real.save(process.result_path + ".recording")
+            real.save(os.path.join(process.folder, f"{os.getpid()}.recording"))
 
+    steps.on_backward = process.made_up
     steps.finds_manual_updates = True
     steps.on_step_end, steps.before_update = end_step, stop_if_done
     process.at_end(leave_results)

@@ -1,22 +1,18 @@
 """`dryfit run`, inside one Python process: it opens the virtual GPU once torch is imported."""
 
 import ctypes
-import json
 import os
+import sys
 from typing import Any
 
 from dryfit._agent.supervised import SupervisedProcess
+from dryfit._agent.supervisor import ask
 from dryfit._hooks import launchers
 
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
-SETTINGS_VARIABLE = "DRYFIT_TRIAL_SETTINGS"
-running: list[SupervisedProcess] = []
-"""This process, for `trials` and `rank_starter`."""
 
 
 def start(process: SupervisedProcess) -> None:
-    running.append(process)
-    process.settings.update(json.loads(os.environ.get(SETTINGS_VARIABLE, "{}")))
     process.is_virtual = True
     if launchers.launched_by_dryfit(process):
         os.environ.update(launchers.environment_of(launchers.job_of(process)))
@@ -24,7 +20,10 @@ def start(process: SupervisedProcess) -> None:
     if os.environ.get(_VISIBLE_GPUS) == "":
         del os.environ[_VISIBLE_GPUS]
     os.putenv(_VISIBLE_GPUS, "")
-    process.imports.after("torch", lambda torch: _open_gpu(process, torch))
+    if launchers.job_of(process)["world_size"] > 1:
+        process.made_up(values=False)  # What a rank writes may lack the parts of those that do not run.
+    if "dryfit._agent.kernel_copy" not in sys.orig_argv:  # That opens its own.
+        process.imports.after("torch", lambda torch: _open_gpu(process, torch))
 
 
 def look_ahead(process: SupervisedProcess) -> None:
@@ -42,9 +41,7 @@ def _open_gpu(process: SupervisedProcess, torch: Any) -> None:
     settings, job = process.settings, _C.Job()
     for name, value in launchers.job_of(process).items():
         setattr(job, name, value)
-    card = os.path.join(process.folder, f"gpu-{os.getpid()}.json")
-    with open(card, "w") as file:
-        json.dump(settings["gpu"], file)
+    card = os.path.join(process.folder, "gpu.json")
     gpu = _C.VirtualGpu(card, settings["memory"], settings["allocator"], settings["overcommit"], job)
     opened_in = os.getpid()
     front = _torch.current()
@@ -62,16 +59,14 @@ def _open_gpu(process: SupervisedProcess, torch: Any) -> None:
 
     def leave_results(end: str) -> None:
         # A forked process, such as a data loader's worker, has a copy of its parent's GPU.
-        if process.result_path or (os.getpid() == opened_in and gpu.peak_reserved_bytes):
+        if process.is_working or (os.getpid() == opened_in and gpu.peak_reserved_bytes):
             process.begin_work()
             front.steps.finish()
             front.modules.label_state()
             watch.finish(end)
-            gpu.recording.save(process.result_path + ".recording")
             failures = sum(torch._C._accelerator_getDeviceStats(card)["num_ooms"] for card in range(job.devices))
-            others = process.ranks if process.ranks and process.ranks.is_linked else None
-            in_job = {"job": others.folder if others else "", "was_left_alone": bool(others and others.was_left_alone)}
-            process.leave(".end", {"end": end, "failures": failures, **in_job})
+            number, saved = process.ranks.number if process.ranks else 0, _C.serialize(gpu.recording)
+            ask("result", saved, end=end, failures=failures, ran_out=failures > 0, job=number, rank=gpu.job.rank)
 
     def end_step(extends_last: bool) -> None:
         process.begin_work()

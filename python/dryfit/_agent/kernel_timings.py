@@ -1,16 +1,15 @@
 """The work that `dryfit calibrate` times. It is plain PyTorch, so that the virtual GPU can run it too."""
 
-import json
-import os
 import statistics
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from dryfit._agent import supervised
+from dryfit._agent.supervisor import ask
 from dryfit._hooks.process import Process
 
 _REAL_TRIALS = 9
-_FOLDER_VARIABLE = "DRYFIT_TIMINGS_FOLDER"
 
 
 class Work(NamedTuple):
@@ -23,9 +22,8 @@ class Work(NamedTuple):
     """Queued before the timing starts, so that the host is ahead or the card is hot."""
 
 
-def start(process: Process) -> None:
-    """On the real card only."""
-    os.environ[_FOLDER_VARIABLE] = process.folder
+def start(_process: Process) -> None:
+    """The real run needs no hook."""
 
 
 def _all_work() -> Iterator[Work]:
@@ -111,17 +109,17 @@ def _seconds(work: Work) -> float:
 def _main() -> None:
     import torch
 
-    folder, timed = os.environ.get(_FOLDER_VARIABLE), list[dict[str, Any]]()
+    is_real, timed = not supervised.current().is_virtual, list[dict[str, Any]]()
     for work in _all_work():
-        if folder:
+        if is_real:
             print(f"dryfit: timing {work.name}", file=sys.stderr)
         work.run()
-        seconds = statistics.median(_seconds(work) for _ in range(_REAL_TRIALS if folder else 1))
+        seconds = statistics.median(_seconds(work) for _ in range(_REAL_TRIALS if is_real else 1))
         timed.append({"name": work.name, "parameters": work.parameters, "seconds": seconds})
-    if folder:
+    if is_real:
         free, total = torch.cuda.mem_get_info()
-        with open(os.path.join(folder, "timings.json"), "w") as file:
-            json.dump({"work": timed, "context_bytes": total - free - torch.cuda.memory_reserved()}, file)
+        supervised.current().begin_work()
+        ask("result", work=timed, context_bytes=total - free - torch.cuda.memory_reserved())
 
 
 if __name__ == "__main__":

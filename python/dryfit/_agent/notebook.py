@@ -24,18 +24,24 @@ def _interpreter() -> tuple[dict[str, Any], Callable[[str], str]]:
     if importlib.util.find_spec("IPython") is None:
         module = sys.modules["__main__"] = types.ModuleType("__main__")
         return vars(module), str
+    shell = make_shell()
+    return shell.user_ns, shell.transform_cell
+
+
+def make_shell() -> Any:
     shells: Any = importlib.import_module("IPython.core.interactiveshell")
     without_history = importlib.import_module("traitlets.config").Config(HistoryManager={"enabled": False})
     shell = shells.InteractiveShell.instance(config=without_history)
     shell.enable_gui = lambda _gui=None: None  # For %matplotlib.
     shell.builtin_trap.activate()
-    return shell.user_ns, shell.transform_cell
+    return shell
 
 
 def main(path: str) -> None:
     cells, name = _cells(path), os.path.basename(path)
     os.chdir(os.path.dirname(os.path.abspath(path)))
-    sys.path[0], sys.argv[:] = os.getcwd(), [name, *sys.argv[2:]]
+    # As in Jupyter, modules are found in whichever folder is the current one.
+    sys.path[0], sys.argv[:] = "", [name, *sys.argv[2:]]
     names, translate = _interpreter()
     for number, cell in cells:
         source, label = translate(cell), f"{name}, cell {number}"

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from dryfit._agent.supervised import SupervisedProcess
+from dryfit._agent.supervisor import ask
 from dryfit._hooks.patches import Patches
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ class _ScriptProfile:
             return
         self._owner, settings = os.getpid(), self._process.settings
         self._process.begin_work()
+        self._process.made_up()  # A later run must not skip what is being profiled.
         args = _C.ProfilerArgs()
         args.schedule = _C.Schedule(*settings["schedule"])
         self._total_steps = args.schedule.total_steps
@@ -89,7 +91,7 @@ class _ScriptProfile:
         self._ranges.close_all()
         self._profiler.step()
         if self._profiler.step_num == self._total_steps:
-            self._profiler.finish().save(self._process.result_path + ".profile")
+            self._profiler.finish().save(os.path.join(self._process.folder, f"{self._owner}.profile"))
             self._profiler.stop()
             self._profiler, self._is_done = None, True
             self._stop_if_done()
@@ -105,5 +107,5 @@ class _ScriptProfile:
         if how == "finished":
             self._steps.finish()
         if self._profiler is not None:
-            self._process.leave(".end", {"steps": self._profiler.step_num})
+            ask("result", steps=self._profiler.step_num)
             self._profiler.stop()

@@ -1,9 +1,8 @@
-"""Makes a process end, and leave its results, whatever the script does. src/launch/execute.cpp is the other side."""
+"""Makes a process end, and leave its results, whatever the script does."""
 
 import atexit
 import contextlib
 import importlib
-import json
 import os
 import signal
 import sys
@@ -15,19 +14,23 @@ from types import TracebackType
 from typing import Any, NoReturn
 
 from dryfit import _errors
-from dryfit._agent import file_calls
+from dryfit._agent import questions, sandboxed
+from dryfit._agent.supervisor import ask
 from dryfit._hooks.process import Process, Stop
 
 _SECONDS_TO_UNWIND = 10
 _SECONDS_TO_EXIT = 2
 _exit_now = os._exit
+_MISTAKES = (AttributeError, LookupError, NameError, TypeError, AssertionError, ArithmeticError)
+_current: list["SupervisedProcess"] = []
 
 
 class SupervisedProcess(Process):
-    def __init__(self, folder: str, settings: dict[str, Any], is_sandboxed: bool) -> None:
-        super().__init__(folder, settings, is_sandboxed)
+    def __init__(self, folder: str, settings: dict[str, Any]) -> None:
+        super().__init__(folder, settings)
         self._at_end: list[Callable[[str], None]] = []
-        self._trusts_files = is_sandboxed
+        self.stops_for_good = True
+        """False in a notebook, where a stop only ends a cell."""
         self.skips_shutdown = False
         """Exits as soon as its results are left, because taking torch apart is slow."""
         self.program = [sys.executable, *sys.orig_argv[1:]]
@@ -42,8 +45,7 @@ class SupervisedProcess(Process):
         sys.excepthook = self._fail
 
     def _begin(self) -> None:
-        self.result_path = ""
-        """Where this process's results go, without a suffix. Empty until `begin_work`."""
+        self.is_working = False
         self.is_stopping, self._stop_status = False, 0
         self._status = 0
         self._has_ended = False
@@ -51,14 +53,9 @@ class SupervisedProcess(Process):
 
     def begin_work(self) -> None:
         """From now on the command is not over before this process is, and it has failed if this one is killed."""
-        if not self.result_path:
-            self.result_path = os.path.join(self.folder, f"{os.getpid()}-{time.time_ns()}")
-            self.leave(".working", {"name": _printable(os.path.basename(sys.argv[0]))})
-
-    def leave(self, suffix: str, fields: dict[str, Any]) -> None:
-        with open(self.result_path + ".partial", "w") as file:
-            json.dump(fields, file)
-        os.rename(file.name, self.result_path + suffix)
+        if not self.is_working:
+            self.is_working = True
+            ask("work", name=_printable(os.path.basename(sys.argv[0])))
 
     def at_end(self, callback: Callable[[str], None]) -> None:
         """Calls back once, with "finished", "stopped", "failed" or "interrupted". A forked child does so too."""
@@ -69,19 +66,20 @@ class SupervisedProcess(Process):
                     signal.signal(number, self._die)
 
     def note(self, text: str, *, warns: bool) -> None:
-        with open(os.path.join(self.folder, "notes"), "a") as file:
-            file.write(json.dumps({"text": _printable(text), "warns": warns}) + "\n")
+        ask("note", text=_printable(text), warns=warns)
 
-    def made_up(self) -> None:
-        if self._trusts_files:
-            request = os.path.join(self.folder, "made-up")
-            open(request, "a").close()
-            while not os.path.exists(request + "-noted"):
-                time.sleep(0.002)
-            self._trusts_files = False
+    def keep_in(self, kind: str, target: str) -> None:
+        ask("keep_in", kind=kind, target=target)
+
+    def made_up(self, *, values: bool = True) -> None:
+        if values not in self.doubts:
+            self.doubts |= {False, values}
+            ask("doubt", values=values)
 
     def stop(self, *, fails: bool = False) -> NoReturn:
         self.made_up()
+        if not self.stops_for_good:
+            raise Stop(int(fails))
         if self.is_stopping:  # The script has swallowed the first one.
             self._give_up()
         self.is_stopping, self._stop_status = True, int(fails)
@@ -124,6 +122,8 @@ class SupervisedProcess(Process):
         with self._ending:
             if self._has_ended:
                 return
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # A loader would raise an error for each dying worker.
             self._has_ended = True
             signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
             for callback in self._at_end:
@@ -168,11 +168,20 @@ class SupervisedProcess(Process):
         if self.is_stopping and type(error).__name__ != "OutOfMemoryError":
             return
         shown = traceback.TracebackException.from_exception(error)
-        shown.stack[:] = [frame for frame in shown.stack if not _errors.is_ours(frame.filename)]
+        last = shown.stack[-1] if shown.stack else None
+        # A line that only passes the script's arguments on fails for the script's reasons.
+        is_our_line = last is not None and _errors.is_ours(last.filename) and "*args" not in str(last.line)
+        is_ours = is_our_line and isinstance(error, _MISTAKES)
+        shown.stack[:] = [frame for frame in shown.stack if is_ours or not _errors.is_ours(frame.filename)]
         print("".join(shown.format()), end="", file=sys.stderr)
-        if self.lookout is not None and self.lookout.excuses(error):
+        if is_ours and last:
+            self.warn(
+                f"The {type(error).__name__} arose inside dryfit, at {os.path.basename(last.filename)}:{last.lineno}. "
+                "The fault is ours and not the script's. Please report it."
+            )
+        elif self.lookout is not None and self.lookout.excuses(error):
             self.is_stopping = True
-        if self.result_path and not sys.flags.inspect:
+        if self.is_working and not sys.flags.inspect:
             self._start_watchdog()
 
 
@@ -180,9 +189,15 @@ def _printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def start(folder: str, command: dict[str, Any]) -> None:
-    process = SupervisedProcess(folder, command["settings"], command["is_sandboxed"])
-    if process.is_sandboxed:
-        file_calls.install(process.patches)
+def current() -> SupervisedProcess:
+    return _current[0]
+
+
+def start() -> None:
+    command = ask("hello")
+    process = SupervisedProcess(os.environ["DRYFIT_RUN_FOLDER"], command["settings"])
+    _current.append(process)
+    sandboxed.install(process)
+    questions.install(process)
     importlib.import_module(command["module"]).start(process)
     process.adapt_libraries()

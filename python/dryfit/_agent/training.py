@@ -4,7 +4,7 @@ import sys
 
 import torch
 
-from dryfit._agent import files, loops
+from dryfit._agent import loops
 from dryfit._hooks.process import Process
 from dryfit._torch import Front, checkpoints, weights
 
@@ -14,11 +14,8 @@ _MOST_STEPS_WAITED = 32
 def install(process: Process, front: Front) -> None:
     front.moves.restores = False
     front.steps.finds_manual_updates = True
-    weights.install(process, front.savers)
-    if process.is_sandboxed:
-        checkpoints.install(process, front.savers)
-    else:
-        files.CheckpointFiles(process.patches, front.savers)
+    weights.install(process, front)
+    checkpoints.install(process, front)
     spins = loops.SpinWatch(process, front.steps)
 
     def note_made_up_value() -> None:
@@ -51,5 +48,7 @@ def install(process: Process, front: Front) -> None:
     front.clock.on_prediction = note_predicted_time
     if "-m" in sys.orig_argv[:-1]:
         front.clock.own_package = sys.orig_argv[sys.orig_argv.index("-m") + 1].partition(".")[0]
+    front.modules.on_model_call.append(lambda *_: process.made_up(values=False))
+    front.steps.on_backward = lambda: process.made_up(values=False)
     front.on_made_up_value = note_made_up_value
     front.steps.before_update = stop_at_the_limit

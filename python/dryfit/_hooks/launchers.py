@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dryfit._hooks.process import Process
 
 _JOB_VARIABLE = "DRYFIT_RUN_JOB"
+_PROGRAMS_VARIABLE = "DRYFIT_LOCAL_PROGRAMS"
 
 
 def job_of(process: Process) -> dict[str, int]:
@@ -47,22 +48,17 @@ def environment_of(job: dict[str, int]) -> dict[str, str]:
 def run_one_rank(process: Process, world_size: int, per_node: int, words_for: Callable[[int], list[str]]) -> None:
     """`words_for` gives the command of a local rank. If that fails, the launcher exits with its status."""
     job = _sized(process, world_size, per_node)
-    with open(os.path.join(process.folder, f"launch-{os.getpid()}.json"), "w") as file:
-        json.dump([words_for(local_rank) for local_rank in range(per_node)], file)
-    child = subprocess.Popen(words_for(job["rank"] % per_node), env=os.environ | environment_of(job))
+    programs = [words_for(local_rank) for local_rank in range(per_node)]
+    others = {_PROGRAMS_VARIABLE: json.dumps(programs)} if programs[0] != programs[-1] else {}
+    child = subprocess.Popen(programs[job["rank"] % per_node], env=os.environ | environment_of(job) | others)
     if status := child.wait():  # Unlike subprocess.run, Ctrl-C leaves the child the time to report.
         sys.exit(status if status > 0 else 128 - status)
 
 
 def programs_of_local_ranks(process: Process, program: list[str]) -> list[list[str]]:
     """What would run on each GPU of a node, where this rank runs `program`. A launcher may tell each its number."""
-    job, listed = job_of(process), os.path.join(process.folder, f"launch-{os.getppid()}.json")
-    if os.path.exists(listed):
-        with open(listed) as file:
-            programs: list[list[str]] = json.load(file)
-        if programs[job["rank"] % len(programs)][1:] == program[1:]:
-            return programs
-    return [program] * job["gpus_per_node"]
+    programs: list[list[str]] = json.loads(os.environ.get(_PROGRAMS_VARIABLE, "[]"))
+    return programs if programs and programs[job_of(process)["rank"] % len(programs)][1:] == program[1:] else [program]
 
 
 def launched_by_dryfit(process: Process) -> bool:

@@ -17,11 +17,12 @@ class Stop(SystemExit):
 
 
 class Process:
-    def __init__(self, folder: str, settings: dict[str, Any], is_sandboxed: bool) -> None:
+    def __init__(self, folder: str, settings: dict[str, Any]) -> None:
         self.folder = folder
         """For files of ours. It is deleted after the run."""
         self.settings = settings
-        self.is_sandboxed = is_sandboxed
+        self.doubts: set[bool] = set()
+        """What has been said to the supervisor: False once work on the GPU began, and True for a made-up value."""
         self.is_virtual = False
         """Whether this is a dry run, in which a few ranks stand for a job and no weights are needed."""
         self.is_stopping = False
@@ -51,8 +52,9 @@ class Process:
     def keep_in(self, kind: str, target: str) -> None:
         """Lists a "request", "connection" or "signal" that was not let out."""
 
-    def made_up(self) -> None:
-        """Something untrue is about to reach the script. No file that is finished from now on will be delivered."""
+    def made_up(self, *, values: bool = True) -> None:
+        """Something untrue is about to reach the script, or without `values`, work begins that a later run must not
+        skip. No file that is finished from now on will be cached."""
 
     def stop(self, *, fails: bool = False) -> NoReturn:
         raise Stop(int(fails))

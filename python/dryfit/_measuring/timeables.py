@@ -105,7 +105,7 @@ def time_command(
     profile_memory: bool = True,
     with_stack: bool = False,
     with_modules: bool = False,
-    files: str = "safe",
+    network: str = "reads",
 ) -> _C.Profile:
     """`dryfit profile -- COMMAND`: profiles a launch line for real, in other processes, and then stops it."""
     if isinstance(command, (str, os.PathLike)):
@@ -114,7 +114,7 @@ def time_command(
         stream.flush()
     words: list[Any] = [os.fsencode(word) for word in command]
     switches = (record_shapes, profile_memory, with_stack, with_modules)
-    return _C.time_command(words, schedule or _C.Schedule(), log_dir, *switches, files)
+    return _C.time_command(words, schedule or _C.Schedule(), log_dir, *switches, network)
 
 
 def _is_timeable_class(value: Any) -> bool:

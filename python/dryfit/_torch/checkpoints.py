@@ -10,7 +10,7 @@ import torch
 
 from dryfit import _C
 from dryfit._hooks.process import Process
-from dryfit._torch.savers import Savers
+from dryfit._torch import Front
 
 _SMALLEST_HOLE_BYTES = 256 << 10
 
@@ -41,8 +41,8 @@ class _Archive:
             self._real.write_record(name, data, size)
 
 
-def install(process: Process, savers: Savers) -> None:
-    savers.instead_of_skipping = process.made_up
+def install(process: Process, front: Front) -> None:
+    front.savers.instead_of_skipping = process.made_up
 
     @contextlib.contextmanager
     def open_archive(original: Any, target: Any) -> Iterator[Any]:
@@ -64,7 +64,7 @@ def install(process: Process, savers: Savers) -> None:
             return original(storage, *args)
         return storage.copy_(original(torch.UntypedStorage(storage.nbytes()), *args))
 
-    process.patches.wrap(torch.serialization, "_open_zipfile_writer", open_archive)
-    process.patches.wrap(torch.UntypedStorage, "cpu", copy_to_host)
-    process.patches.wrap(torch.UntypedStorage, "_write_file", write_file)
-    process.patches.wrap(torch.UntypedStorage, "_set_from_file", set_from_file)
+    front.patches.wrap(torch.serialization, "_open_zipfile_writer", open_archive)
+    front.patches.wrap(torch.UntypedStorage, "cpu", copy_to_host)
+    front.patches.wrap(torch.UntypedStorage, "_write_file", write_file)
+    front.patches.wrap(torch.UntypedStorage, "_set_from_file", set_from_file)

@@ -11,14 +11,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from dryfit import _C
 from dryfit._hooks.imports import ImportHooks
 from dryfit._hooks.patches import Patches
 from dryfit._tensors import buffers_in, parameters_in
 
-# Written in place of a checkpoint that goes to an open file or a buffer, so that it is known wherever it ends up.
+# Written in place of a checkpoint that goes to an open file or a buffer.
 PLACEHOLDER = b"dryfit skipped a checkpoint of tensors without contents"
 
 
@@ -56,8 +55,6 @@ def _is_path(target: object) -> bool:
 
 class Savers:
     def __init__(self, patches: Patches, gpu: _C.VirtualGpu, imports: ImportHooks) -> None:
-        self.skipped: dict[str, Any] = {}  # By absolute path: what torch.save was given, without contents, or None.
-        self.protects: Callable[[Any], bool] = lambda _path: False  # Files that not even real contents may replace.
         self.instead_of_skipping: Callable[[], None] | None = None  # If set, it is called and the save goes on.
         self._patches = patches
         self._gpu = gpu
@@ -81,22 +78,18 @@ class Savers:
         if _C.current_gpu() is not None:
             self._gpu.assume(f"Skipped {what}: the tensors have no real contents.")
 
-    def skip(self, target: Any, remembered: Any = None) -> None:
+    def skip(self, target: Any) -> None:
         if _is_path(target):
-            self.skipped[os.path.abspath(target)] = remembered
             self.note(f"writing {os.fspath(target)}")
         else:
-            # A compressor would disguise the placeholder, so the file under it gets one too.
-            for file in (target, *(getattr(target, name, None) for name in ("fileobj", "_fileobj", "_fp"))):
-                if file is not None:
-                    file.write(PLACEHOLDER)
+            target.write(PLACEHOLDER)
             self.note("serialising a checkpoint")
 
     def _guarded_save(self, save: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(save)
         def guarded(obj: object, f: Any, *args: Any, **kwargs: Any) -> None:
-            if self.protects(f) or (lacks_contents(obj) and not self.lets_through()):
-                self.skip(f, _outline(obj) if _C.current_gpu() else None)
+            if lacks_contents(obj) and not self.lets_through():
+                self.skip(f)
             else:
                 save(obj, f, *args, **kwargs)
 
@@ -118,7 +111,7 @@ class Savers:
         def guarded(*args: Any, **kwargs: Any) -> Any:
             paths = [value for value in (*args, *kwargs.values()) if _is_path(value)]
             is_skipped = applies(*args, **kwargs) and not (self.lets_through() and can_run)
-            if not (is_skipped or any(map(self.protects, paths[:1]))):
+            if not is_skipped:
                 return original(*args, **kwargs)
             if paths:
                 self.skip(paths[0])
@@ -157,19 +150,3 @@ class Savers:
 
         for method in methods:
             self.guard(owner, method, applies)
-
-
-def _outline(value: Any) -> Any:
-    """A checkpoint's shapes, on no device, so that keeping it costs nothing."""
-
-    def outline(leaf: Any) -> Any:
-        if isinstance(leaf, torch.Tensor):
-            return torch.empty(leaf.shape, dtype=leaf.dtype, device="meta") if leaf.is_cuda else leaf
-        if isinstance(leaf, torch.nn.Module) or (not isinstance(leaf, int | float | str) and lacks_contents(leaf)):
-            raise TypeError  # Keeping it would keep its tensors on the GPU.
-        return leaf
-
-    try:
-        return pytree.tree_map(outline, value)
-    except TypeError:
-        return None

@@ -32,6 +32,7 @@ class StepFinder:
         """Called where a script may be stopped: before an optimizer's update, or after one that was written by hand."""
         self.on_step_end: Callable[[bool], None] = lambda _: None
         """Its argument is true for a second optimizer's update, which extends the step that has just ended."""
+        self.on_backward: Callable[[], None] = lambda: None
         self.captured_work: list[Callable[[], None]] | None = None
         """While a CUDA graph is captured, its backward passes and updates are put here, to count at each replay."""
         self.finds_manual_updates = False
@@ -103,6 +104,7 @@ class StepFinder:
     def _run_backward(self, run: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
         if _in_backward():
             return run(outputs, *args, **kwargs)
+        self.on_backward()
         self._manual.check()
         gradients = run(outputs, *args, **kwargs)
         self.backward_passes += 1

@@ -7,13 +7,12 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils import _pytree as pytree
 
 from dryfit import _C, _weight_files
 from dryfit._hooks.patches import Patches
 from dryfit._hooks.process import Process
 from dryfit._tensors import tensors_in
-from dryfit._torch.savers import Savers
+from dryfit._torch import Front
 
 
 def _empty_parameter(_module: nn.Module, _name: str, parameter: nn.Parameter | None) -> None:
@@ -58,15 +57,11 @@ def _empty_weights(path: Any, loaded: Any) -> None:
             _empty_weights(path, value)
 
 
-def _guard_load(process: Process, savers: Savers) -> None:
+def _guard_load(process: Process, patches: Patches) -> None:
     load = torch.load
 
     @functools.wraps(load)
     def load_lightly(f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
-        outline = savers.skipped.get(os.path.abspath(f)) if isinstance(f, (str, os.PathLike)) else None
-        if outline is not None:
-            device = map_location if isinstance(map_location, (str, torch.device)) else "cuda"
-            return pytree.tree_map_only(torch.Tensor, lambda tensor: _unwritten(tensor, device), outline)
         is_mappable = isinstance(f, (str, os.PathLike)) and zipfile.is_zipfile(f)
         is_light = is_mappable and _weight_files.is_large(f)
         loaded = load(f, map_location, *args, **({**kwargs, "mmap": True} if is_light else kwargs))
@@ -80,14 +75,10 @@ def _guard_load(process: Process, savers: Savers) -> None:
         return loaded
 
     for owner in (torch, torch.serialization):
-        process.patches.set(owner, "load", load_lightly)
+        patches.set(owner, "load", load_lightly)
 
 
-def _unwritten(outline: torch.Tensor, device: Any) -> torch.Tensor:
-    return torch.empty_like(outline, device="cuda").to(device) if outline.is_meta else outline
-
-
-def _watch_reads(process: Process) -> None:
+def _watch_reads(process: Process, patches: Patches) -> None:
     """These read a tensor's memory directly. The virtual GPU notices every other way."""
 
     def read(original: Any, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
@@ -96,11 +87,11 @@ def _watch_reads(process: Process) -> None:
         return original(tensor, *args, **kwargs)
 
     for name in ("numpy", "tolist", "__dlpack__"):
-        process.patches.wrap(torch.Tensor, name, read)
+        patches.wrap(torch.Tensor, name, read)
 
 
-def install(process: Process, savers: Savers) -> None:
-    process.patches.enter_context(nn.modules.module.register_module_parameter_registration_hook(_empty_parameter))
-    _guard_initialisers(process.patches)
-    _guard_load(process, savers)
-    _watch_reads(process)
+def install(process: Process, front: Front) -> None:
+    front.patches.enter_context(nn.modules.module.register_module_parameter_registration_hook(_empty_parameter))
+    _guard_initialisers(front.patches)
+    _guard_load(process, front.patches)
+    _watch_reads(process, front.patches)

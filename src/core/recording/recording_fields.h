@@ -22,7 +22,8 @@ DRYFIT_RECORD(LoaderPass, begin, end, trains, batches, real_batches, batches_rea
               largest_event, growth_bytes_per_batch, growth_source)
 DRYFIT_RECORD(LookAhead, passes, real_steps, validated, reached_end)
 DRYFIT_RECORD(OutOfMemory, event, requested_bytes, phase, module, source, raised)
-DRYFIT_RECORD(FileOutcome, delivered, held_back, spared, scratch_folder)
+DRYFIT_RECORD(FileOutcome, delivered, held_back, spared, scratch_folder, cached)
+DRYFIT_RECORD(KeptIn, kind, target)
 DRYFIT_RECORD(HostMemory, peak_bytes, pinned_bytes, steps_peak_bytes)
 DRYFIT_RECORD(RealRun, steps, peak_allocated_bytes, peak_reserved_bytes, context_bytes, step_seconds, operation_seconds,
               machine, failure)
@@ -32,6 +33,6 @@ DRYFIT_RECORD(Recording, job, dryfit_version, torch_version, title, settings, gp
               allocator_settings, allocator_retries, samples_per_step, tokens_per_step, saved_for_backward_bytes,
               out_of_memory, cut_short, assumptions, steps, names, tensors, signatures, modules, sources, parameters,
               files, allocator_ties_by_address, observations, look_ahead, allocator_ties_by_block, host, real_run,
-              channels, device, alike_ranks)
+              channels, device, alike_ranks, outside)
 
 }  // namespace dryfit

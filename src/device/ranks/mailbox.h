@@ -1,8 +1,6 @@
 #pragma once
 
-#include <fstream>
-#include <map>
-#include <unordered_map>
+#include <set>
 
 #include "device/memory/storage.h"
 #include "device/ranks/peer_link.h"
@@ -17,40 +15,29 @@ struct Message {
   std::string values;
 };
 
-/// One rank's end of the folder that a job's processes share. Posting never waits, and what is posted stays, so a rank
-/// that starts late can catch up.
+/// One rank's messages to and from the others. Posting never waits, and what is posted stays, so a rank that starts
+/// late can catch up.
 class Mailbox {
  public:
-  Mailbox(PeerLink link, std::int64_t rank);
+  explicit Mailbox(PeerLink link) : link_(std::move(link)) {}
 
   [[nodiscard]] const PeerLink& link() const { return link_; }
   /// Also true of one that is about to start, or has ended.
-  [[nodiscard]] bool is_running(std::int64_t rank) const;
-  [[nodiscard]] bool has_ended(std::int64_t rank) const;
+  bool is_running(std::int64_t rank);
+  /// As far as `fetch` has found.
+  [[nodiscard]] bool has_ended(std::int64_t rank) const { return ended_.contains(rank); }
   /// False, and none is started, if the job would have too many processes.
   bool want(const std::vector<std::int64_t>& ranks);
 
-  void post(const std::string& key, const Message& message);
+  void post(const std::string& key, const Message& message) const;
   /// Waits for what `rank` posts under `key`. No value if that rank has ended, or waits for this one in turn. In such a
   /// circle, a rank that `can_do_without` gives up first.
   std::optional<Message> fetch(std::int64_t rank, const std::string& key, bool can_do_without);
 
  private:
-  struct Log {
-    std::ifstream file;
-    std::streamoff indexed = 0;
-    std::unordered_map<std::string, std::streamoff> places;
-  };
-
-  [[nodiscard]] std::filesystem::path file_of(std::int64_t rank, std::string_view kind) const;
-  bool has_posted(std::int64_t rank, const std::string& key);
-  Message read(std::int64_t rank, const std::string& key);
-  bool is_in_circle(bool can_do_without);
-
   PeerLink link_;
-  std::int64_t rank_;
-  std::ofstream own_log_;
-  std::map<std::int64_t, Log> logs_;
+  std::set<std::int64_t> running_;
+  std::set<std::int64_t> ended_;
 };
 
 }  // namespace dryfit::device

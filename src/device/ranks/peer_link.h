@@ -1,25 +1,27 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 // Lets the open virtual GPU exchange messages with those of other ranks, each in a process of its own.
-// dryfit/_agent/ranks.py starts those processes.
 namespace dryfit {
 
-/// The most processes that one job may have.
-inline constexpr std::size_t kMostRunningRanks = 64;
-
+/// This rank's requests to the supervisor. command/protocol.h says what each does. All may throw.
 struct PeerLink {
-  /// The ranks share it. R.wanted asks for rank R to run, R.ended says how it ended, and R.log holds all it has sent.
-  std::filesystem::path folder;
-  std::function<void()> start;                   ///< Called once another rank is wanted.
-  std::function<void(double)> pause;             ///< Sleeps for so many seconds. It may throw.
-  std::function<void(std::int64_t)> left_alone;  ///< This rank waits for one that has ended. It may throw.
+  struct Fetched {
+    std::optional<std::string> bytes;
+    bool has_ended = false;
+  };
+
+  std::function<std::set<std::int64_t>()> running;
+  std::function<bool(const std::vector<std::int64_t>&)> want;
+  std::function<void(const std::string& key, const std::string& bytes)> post;
+  std::function<Fetched(std::int64_t peer, const std::string& key, bool can_do_without)> fetch;
+  std::function<void(std::int64_t)> leave_with;
 };
 
 void link_peers(PeerLink link);

@@ -99,7 +99,7 @@ void deliver(const at::Tensor& tensor, const at::Tensor& values, Contents conten
 
 void link_peers(PeerLink link) {
   const device::DeviceLock lock;
-  device::session().peers().mailbox.emplace(std::move(link), device::session().job().rank);
+  device::session().peers().mailbox.emplace(std::move(link));
 }
 
 void become_rank(std::int64_t rank) {

@@ -37,7 +37,7 @@ bool deliver_all(const std::vector<at::Tensor>& outputs, const at::Tensor& flat,
 std::optional<Message> hear(const Exchange& exchange, Mailbox& mailbox, std::int64_t rank) {
   std::optional<Message> message = mailbox.fetch(rank, exchange.turn.key, /*can_do_without=*/true);
   exchange.group.is_out_of_step = !message;
-  if (!message && session().peers().keeps_step && mailbox.has_ended(rank)) mailbox.link().left_alone(rank);
+  if (!message && session().peers().keeps_step && mailbox.has_ended(rank)) mailbox.link().leave_with(rank);
   return message;
 }
 

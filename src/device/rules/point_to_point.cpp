@@ -103,7 +103,7 @@ class Transfer final : public c10d::Work {
     }
     const std::int64_t own = session().job().rank;
     const std::optional<Message> message = mailbox->fetch(peer_, turn_.key, /*can_do_without=*/false);
-    if (!message && mailbox->has_ended(peer_)) mailbox->link().left_alone(peer_);
+    if (!message && mailbox->has_ended(peer_)) mailbox->link().leave_with(peer_);
     TORCH_CHECK(message, "Rank ", own, " waits for a message that rank ", peer_, " never sends, because that rank ",
                 mailbox->has_ended(peer_) ? "has finished" : "is waiting too",
                 ". A real run would hang. Match each recv with a send.");

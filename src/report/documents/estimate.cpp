@@ -209,7 +209,9 @@ Document estimate_document(const Estimate& estimate, bool for_page, bool with_la
   std::vector<Section>& sections = document.sections = {memory_section(estimate, for_page)};
   // After an error the report is brief. A full one would push the error off the screen, for only the start of a step.
   if (!for_page && recording.cut_short && recording.steps.empty() && !estimate.out_of_memory && !recording.real_run) {
-    sections = {{.lead = sections[0].lead, .brief = {.titled = false}}, files_section(recording.files)};
+    sections = {{.lead = sections[0].lead, .brief = {.titled = false}},
+                files_section(recording.files),
+                outside_section(recording.outside)};
     add_assumptions(document, estimate);
     return document;
   }
@@ -234,7 +236,7 @@ Document estimate_document(const Estimate& estimate, bool for_page, bool with_la
   }
   sections.push_back(model_section(estimate));
   if (with_layers) document.csv = sections.emplace_back(layers_section(estimate)).sheet;
-  sections.push_back(files_section(recording.files));
+  sections.insert(sections.end(), {files_section(recording.files), outside_section(recording.outside)});
   add_assumptions(document, estimate);
   return document;
 }

@@ -118,6 +118,7 @@ void add_plans(Document& document, const Fit& fit) {
                        count > 0 ? "The code uses your own model, lr, batches (an iterator) and compute_loss."
                                  : "No change to the training fits either. It needs a larger card (see --gpu all), or "
                                    "several (see --vary world-size).");
+  if (fit.estimate) document.sections.push_back(outside_section(fit.estimate->recording->outside));
   document.sections.push_back(std::move(notes));
 }
 

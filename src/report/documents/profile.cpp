@@ -140,7 +140,7 @@ Document document_of(const Profile& profile, std::string_view group_by, std::int
     sections.emplace_back(modules_section(profile, most)).shown =
         group_by == "module" ? Shown::everywhere : Shown::page;
   }
-  sections.push_back(files_section(profile.files));
+  sections.insert(sections.end(), {files_section(profile.files), outside_section(profile.outside)});
   sections.push_back(list_section(profile.assumptions));
   Section& traces = sections.emplace_back(Section{.title = "Traces, for Perfetto or TensorBoard"});
   for (const std::string& trace : profile.traces) traces.items.push_back({.code = {"  " + trace}});

@@ -104,12 +104,33 @@ Section files_section(const std::optional<FileOutcome>& files) {
     if (!paths.empty()) parts.push_back(fmt::format("{} {}", format_count(std::ssize(paths)), fate));
   };
   add(files->delivered, "new delivered");
-  add(files->held_back, "held back as possibly wrong");
+  add(files->held_back, "new held back");
   add(files->spared, "spared from change or deletion");
+  add(files->cached, "taken from dryfit's cache");
   if (parts.empty()) return section;
   section.lead = {fmt::format("Files: {}.{}", join(parts, "; "),
                               files->scratch_folder.empty() ? "" : " The run's versions are in:")};
   if (!files->scratch_folder.empty()) section.items = {{.code = {"  " + files->scratch_folder}}};
+  return section;
+}
+
+Section outside_section(const std::vector<KeptIn>& outside) {
+  constexpr std::size_t kMostShown = 8;
+  Section section{.title = "Kept in", .brief = {.titled = false}};
+  if (outside.empty()) return section;
+  const auto has = [&](std::string_view kind) { return std::ranges::count(outside, kind, &KeptIn::kind) > 0; };
+  section.lead = {
+      fmt::format("Kept in{}:", has("request") || has("connection") ? " (--network open takes the gate away)" : "")};
+  // A refused connection is the likeliest to have changed what the script did.
+  std::vector<KeptIn> sorted = outside;
+  std::ranges::stable_sort(sorted, {}, &KeptIn::kind);
+  for (const auto& [kind, target] : sorted) {
+    if (section.items.size() == kMostShown) break;
+    section.items.push_back({kind == "connection" ? "a connection to " + target + ", which was refused"
+                                                  : target + ", which seemed to succeed"});
+  }
+  if (outside.size() > kMostShown)
+    section.items.push_back({fmt::format("{} more, which --json lists", outside.size() - kMostShown)});
   return section;
 }
 

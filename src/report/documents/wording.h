@@ -34,6 +34,7 @@ void add_assumptions(Document& document, const Estimate& estimate);
 
 /// What became of the files that a command wrote. It is empty if there were none.
 Section files_section(const std::optional<FileOutcome>& files);
+Section outside_section(const std::vector<KeptIn>& outside);
 
 /// The heading, the verdict and the footer of an estimate, for a report to add its sections to.
 Document outline_of(const Estimate& estimate);

@@ -58,6 +58,7 @@ void to_json(Json& object, const Estimate& estimate) {
   object.update(empty_as_null(listed_json(estimate), {"covered", "projection", "why_no_time"}));
   if (recording.real_run) object["check"] = check_json(estimate, *recording.real_run);
   if (recording.files) object["files"] = files_json(*recording.files);
+  if (recording.files || !recording.outside.empty()) object["outside"] = recording.outside;
 }
 
 void to_json(Json& object, const Plan& plan) { abridge((object = listed_json(plan))["estimate"]); }

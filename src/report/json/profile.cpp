@@ -14,7 +14,7 @@ std::string to_json(const Profile& profile, std::string_view group_by) {
                         profile,
                         {{"group_by", group_by}, {"operations", profile.operations(group_by)}},
                         DRYFIT_JSON_OF(profile, entries, traces, assumptions)});
-  if (profile.files) object["files"] = files_json(*profile.files);
+  if (profile.files) object.update({{"files", files_json(*profile.files)}, {"outside", profile.outside}});
   return dump_json(object);
 }
 
@@ -27,7 +27,8 @@ Profile profile_in(const SavedFile& file) {
     auto profile = object.get<Profile>();
     DRYFIT_JSON_READ(object, profile, entries, group_by, traces, assumptions);
     static_cast<void>(object.at("step_seconds").at(0));  // Every profile has one.
-    if (object.contains("files")) object["files"].get_to(profile.files.emplace());
+    if (object.contains("files")) merged({{{"cached", Json::array()}}, object["files"]}).get_to(profile.files.emplace());
+    if (object.contains("outside")) object["outside"].get_to(profile.outside);
     return profile;
   });
 }

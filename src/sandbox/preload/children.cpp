@@ -72,9 +72,26 @@ int with_our_variables(Strings environment, const Start& start) {
   return start(first);
 }
 
+/// The C library's own search would miss a program that the command has made.
+bool find_program(std::string_view name, Path& found) {
+  if (shadow_root().empty() || name.find('/') != std::string_view::npos) return false;
+  for (std::string_view folders = starting_variable("PATH"); !folders.empty();) {
+    const std::string_view folder = folders.substr(0, folders.find(':'));
+    folders.remove_prefix(std::min(folder.size() + 1, folders.size()));
+    found.assign(folder.empty() ? "." : folder, "/");
+    found += name;
+    struct stat status{};
+    if (::stat(found.c_str(), &status) == 0 && S_ISREG(status.st_mode) && ::access(found.c_str(), X_OK) == 0)
+      return true;
+  }
+  return false;
+}
+
 /// Calls `start(program, environment)`. A script learns its own path from `program`, so that changes only if it must.
 template <typename Start>
 int start_program(const char* path, bool searches, Strings environment, const Start& start) {
+  Path in_search_path;
+  if (searches && find_program(path, in_search_path)) path = in_search_path.c_str();
   const bool is_bare_name = searches && std::strchr(path, '/') == nullptr;
   const Redirected redirected(AT_FDCWD, is_bare_name ? nullptr : path, Use::read, true);
   struct stat given{};

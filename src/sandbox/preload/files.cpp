@@ -27,7 +27,7 @@ bool is_exclusive(int flags) { return (flags & O_CREAT) != 0 && (flags & O_EXCL)
 bool open_follows(int flags) { return (flags & O_NOFOLLOW) == 0 && !is_exclusive(flags); }
 
 Use use_of(int flags) {
-  if ((flags & O_PATH) != 0) return Use::read;
+  if ((flags & O_PATH) != 0) return Use::look;
   if ((flags & O_TMPFILE) == O_TMPFILE) return Use::change;
   if (is_exclusive(flags)) return Use::create;
   if ((flags & O_TRUNC) != 0) return Use::overwrite;
@@ -81,7 +81,7 @@ DRYFIT_INTERPOSE(int, openat, (int at, const char* path, int flags, ...)) {
   DRYFIT_INTERPOSE(int, name##64, parameters) { return interposed_fstatat(at, path, result, flags); }
 
 DRYFIT_INTERPOSE(int, fstatat, (int at, const char* path, void* result, int flags)) {
-  const Redirected redirected(at, path, Use::read, follows(flags));
+  const Redirected redirected(at, path, Use::look, follows(flags));
   return redirected ? static_cast<int>(::syscall(SYS_newfstatat, at, redirected.c_str(), result, flags)) : -1;
 }
 
@@ -98,27 +98,32 @@ REDIRECT_WITH_64(FILE*, freopen, (const char* path, const char* mode, FILE* file
 REDIRECT(void*, opendir, (const char* path), AT_FDCWD, Use::read, true, (to))
 REDIRECT_WITH_64(int, scandir, (const char* path, void* list, void* keep, void* order), AT_FDCWD, Use::read, true,
                  (to, list, keep, order))
-REDIRECT(int, chdir, (const char* path), AT_FDCWD, Use::read, true, (to))
+REDIRECT(int, chdir, (const char* path), AT_FDCWD, Use::look, true, (to))
 
-REDIRECT_WITH_64(int, stat, (const char* path, void* result), AT_FDCWD, Use::read, true, (to, result))
-REDIRECT_WITH_64(int, lstat, (const char* path, void* result), AT_FDCWD, Use::read, false, (to, result))
-REDIRECT_WITH_64(int, statfs, (const char* path, void* result), AT_FDCWD, Use::read, true, (to, result))
-REDIRECT_WITH_64(int, statvfs, (const char* path, void* result), AT_FDCWD, Use::read, true, (to, result))
-REDIRECT(int, fstatat64, (int at, const char* path, void* result, int flags), at, Use::read, follows(flags),
+REDIRECT_WITH_64(int, stat, (const char* path, void* result), AT_FDCWD, Use::look, true, (to, result))
+REDIRECT_WITH_64(int, lstat, (const char* path, void* result), AT_FDCWD, Use::look, false, (to, result))
+REDIRECT_WITH_64(int, statfs, (const char* path, void* result), AT_FDCWD, Use::look, true, (to, result))
+REDIRECT_WITH_64(int, statvfs, (const char* path, void* result), AT_FDCWD, Use::look, true, (to, result))
+REDIRECT(int, fstatat64, (int at, const char* path, void* result, int flags), at, Use::look, follows(flags),
          (at, to, result, flags))
-REDIRECT(int, statx, (int at, const char* path, int flags, unsigned mask, void* result), at, Use::read, follows(flags),
+REDIRECT(int, statx, (int at, const char* path, int flags, unsigned mask, void* result), at, Use::look, follows(flags),
          (at, to, flags, mask, result))
-REDIRECT(int, access, (const char* path, int mode), AT_FDCWD, Use::read, true, (to, mode))
-REDIRECT(int, eaccess, (const char* path, int mode), AT_FDCWD, Use::read, true, (to, mode))
-REDIRECT(int, euidaccess, (const char* path, int mode), AT_FDCWD, Use::read, true, (to, mode))
-REDIRECT(int, faccessat, (int at, const char* path, int mode, int flags), at, Use::read, follows(flags),
+REDIRECT(int, access, (const char* path, int mode), AT_FDCWD, Use::look, true, (to, mode))
+REDIRECT(int, eaccess, (const char* path, int mode), AT_FDCWD, Use::look, true, (to, mode))
+REDIRECT(int, euidaccess, (const char* path, int mode), AT_FDCWD, Use::look, true, (to, mode))
+REDIRECT(int, faccessat, (int at, const char* path, int mode, int flags), at, Use::look, follows(flags),
          (at, to, mode, flags))
-REDIRECT(long, pathconf, (const char* path, int name), AT_FDCWD, Use::read, true, (to, name))
+REDIRECT(long, pathconf, (const char* path, int name), AT_FDCWD, Use::look, true, (to, name))
 
 REDIRECT(int, mkdir, (const char* path, mode_t mode), AT_FDCWD, Use::create, false, (to, plain_mode(mode)))
 REDIRECT(int, mkdirat, (int at, const char* path, mode_t mode), at, Use::create, false, (at, to, plain_mode(mode)))
 REDIRECT(int, mkfifo, (const char* path, mode_t mode), AT_FDCWD, Use::create, false, (to, mode))
 REDIRECT(int, mkfifoat, (int at, const char* path, mode_t mode), at, Use::create, false, (at, to, mode))
+REDIRECT(int, mknod, (const char* path, mode_t mode, dev_t device), AT_FDCWD, Use::create, false, (to, mode, device))
+REDIRECT(int, mknodat, (int at, const char* path, mode_t mode, dev_t device), at, Use::create, false,
+         (at, to, mode, device))
+REDIRECT(int, posix_spawn_file_actions_addopen, (void* actions, int file, const char* path, int flags, mode_t mode),
+         AT_FDCWD, use_of(flags), open_follows(flags), (actions, file, to, flags, mode))
 REDIRECT(int, symlink, (const char* target, const char* path), AT_FDCWD, Use::create, false, (target, to))
 REDIRECT(int, symlinkat, (const char* target, int at, const char* path), at, Use::create, false, (target, at, to))
 REDIRECT(int, unlink, (const char* path), AT_FDCWD, Use::replace, false, (to))
@@ -143,8 +148,8 @@ REDIRECT(int, utimensat, (int at, const char* path, const void* times, int flags
 
 #define ATTRIBUTES(prefix, follows_link)                                                                             \
   REDIRECT(ssize_t, prefix##getxattr, (const char* path, const char* name, void* value, size_t size), AT_FDCWD,      \
-           Use::read, follows_link, (to, name, value, size))                                                         \
-  REDIRECT(ssize_t, prefix##listxattr, (const char* path, char* list, size_t size), AT_FDCWD, Use::read,             \
+           Use::look, follows_link, (to, name, value, size))                                                         \
+  REDIRECT(ssize_t, prefix##listxattr, (const char* path, char* list, size_t size), AT_FDCWD, Use::look,             \
            follows_link, (to, list, size))                                                                           \
   REDIRECT(int, prefix##setxattr, (const char* path, const char* name, const void* value, size_t size, int flags),   \
            AT_FDCWD, Use::change, follows_link, (to, name, value, size, flags))                                      \

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
@@ -12,6 +13,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "sandbox/preload/gate.h"
 #include "sandbox/preload/interpose.h"
 #include "sandbox/preload/redirected.h"
 
@@ -44,7 +46,7 @@ int with_socket_address(const sockaddr* address, socklen_t size, Use use, const 
   if (shadow_root().empty() || address == nullptr || size <= kPathOffset || address->sa_family != AF_UNIX ||
       given->sun_path[0] == '\0')
     return call(address, size);
-  const Redirected redirected(AT_FDCWD, Path({given->sun_path, size - kPathOffset}).c_str(), use, use == Use::read);
+  const Redirected redirected(AT_FDCWD, Path({given->sun_path, size - kPathOffset}).c_str(), use, use == Use::look);
   if (!redirected) return -1;
   sockaddr_un moved{.sun_family = AF_UNIX};
   Path path(redirected.c_str());
@@ -60,7 +62,7 @@ int with_socket_address(const sockaddr* address, socklen_t size, Use use, const 
   }
   const int result = call(reinterpret_cast<const sockaddr*>(&moved), sizeof moved);
   // A listener tells others its address, which must go on working.
-  if (folder >= 0 && use == Use::read) ::close(folder);
+  if (folder >= 0 && use == Use::look) ::close(folder);
   return result;
 }
 
@@ -82,7 +84,7 @@ DRYFIT_INTERPOSE(char*, getcwd, (char* buffer, size_t size)) {
 }
 
 DRYFIT_INTERPOSE(char*, realpath, (const char* path, char* buffer)) {
-  const Redirected redirected(AT_FDCWD, path, Use::read, true);
+  const Redirected redirected(AT_FDCWD, path, Use::look, true);
   if (!redirected) return nullptr;
   // Asking for `realpath` by name could give its oldest version, which needs a buffer.
   char* const found = ::canonicalize_file_name(redirected.c_str());
@@ -101,7 +103,7 @@ DRYFIT_INTERPOSE(char*, __realpath_chk, (const char* path, char* buffer, size_t)
 }
 
 DRYFIT_INTERPOSE(ssize_t, readlinkat, (int at, const char* path, char* buffer, size_t size)) {
-  const Redirected redirected(at, path, Use::read, false);
+  const Redirected redirected(at, path, Use::look, false);
   Path target;
   const ssize_t length = redirected ? DRYFIT_NEXT(readlinkat)(at, redirected.c_str(), target.buffer(), PATH_MAX) : -1;
   if (length < 0) return -1;
@@ -156,13 +158,30 @@ TEMPORARY(mkostemps64, (char* pattern, int size, int flags), size, flags)
 }
 
 DRYFIT_INTERPOSE(int, connect, (int socket, const sockaddr* address, socklen_t size)) {
-  return with_socket_address(address, size, Use::read, [&](const sockaddr* moved, socklen_t length) {
-    return DRYFIT_NEXT(connect)(socket, moved, length);
+  return with_socket_address(address, size, Use::look, [&](const sockaddr* moved, socklen_t length) {
+    return ask_about_address(gate::Call::Kind::connect, socket, moved, length,
+                             [&] { return DRYFIT_NEXT(connect)(socket, moved, length); });
   });
 }
 
-// The loader searches the run path of whoever called it, so this must compile to a jump. That takes -O2.
-DRYFIT_INTERPOSE(void*, dlopen, (const char* path, int flags)) {
+// The C library's own `glob` reads folders past our functions, unless it is given them.
+#define GLOB(name)                                                                               \
+  DRYFIT_INTERPOSE(int, name, (const char* pattern, int flags, void* on_error, glob_t* found)) { \
+    if ((flags & GLOB_ALTDIRFUNC) == 0) {                                                        \
+      found->gl_opendir = [](const char* path) -> void* { return ::opendir(path); };             \
+      found->gl_readdir = [](void* folder) { return ::readdir(static_cast<DIR*>(folder)); };     \
+      found->gl_closedir = [](void* folder) { ::closedir(static_cast<DIR*>(folder)); };          \
+      found->gl_stat = ::stat;                                                                   \
+      found->gl_lstat = ::lstat;                                                                 \
+    }                                                                                            \
+    return DRYFIT_NEXT(name)(pattern, flags | GLOB_ALTDIRFUNC, on_error, found);                 \
+  }
+// clang-format off
+GLOB(glob) GLOB(glob64)
+    // clang-format on
+
+    // The loader searches the run path of whoever called it, so this must compile to a jump. That takes -O2.
+    DRYFIT_INTERPOSE(void*, dlopen, (const char* path, int flags)) {
   return DRYFIT_NEXT(dlopen)(library_path(path), flags);
 }
 

@@ -29,15 +29,6 @@ std::string_view keep(std::string_view text, std::array<char, PATH_MAX>& copy) {
   shadow = keep(starting_variable(kShadowVariable), shadow_text);
 }
 
-bool make_absolute(int folder, const char* path, Path& absolute) {
-  Path start;
-  if (path[0] != '/' && !path_of_descriptor(folder, start)) return false;
-  if (path[0] != '/') start += "/";
-  start += path;
-  absolute.assign(without_shadow_root(start.view()));
-  return true;
-}
-
 /// Walks a path one name at a time, as the kernel would if the two trees were one.
 class Walk {
  public:
@@ -124,6 +115,15 @@ bool path_of_descriptor(int descriptor, Path& path) {
   return read_link(descriptor == AT_FDCWD ? "/proc/self/cwd" : link.data(), path) && path.view().starts_with('/');
 }
 
+bool make_absolute(int folder, const char* path, Path& absolute) {
+  Path start;
+  if (path[0] != '/' && !path_of_descriptor(folder, start)) return false;
+  if (path[0] != '/') start += "/";
+  start += path;
+  absolute.assign(without_shadow_root(start.view()));
+  return true;
+}
+
 bool is_passage(const char* shadow_path) {
   struct stat status{};
   return real_status(shadow_path, status) && S_ISDIR(status.st_mode) && (status.st_mode & S_ISVTX) != 0;
@@ -147,7 +147,9 @@ Place::Place(int folder, const char* path, bool follows_last_link) {
     if (name == "." || name == "..") continue;
     const Walk::Entry entry = walk.enter(name, link);
     const bool is_last = rest.find_first_not_of('/') == std::string_view::npos;
-    const bool is_exempt = seen.view() == "/proc" || seen.view() == "/sys" || seen.view() == own_folder;
+    // NCCL must be able to pin its shared memory, which it names at random and deletes itself.
+    const bool is_exempt = seen.view() == "/proc" || seen.view() == "/sys" || seen.view() == own_folder ||
+                           seen.view().starts_with("/dev/shm/nccl-");
     if (is_exempt || (entry == Walk::Entry::dead_end && !is_last)) {
       if (is_exempt) actual.assign(seen.view());
       actual += rest;

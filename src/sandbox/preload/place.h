@@ -6,7 +6,7 @@
 
 #include "sandbox/preload/path.h"
 
-// Finding a path in the command's view of the files: the shadow tree over the real one. See base/preload.h.
+// Finding a path in the command's view of the files: the shadow tree over the real one. See contract.h.
 namespace dryfit::preload {
 
 /// The value of a variable as the process started with it; empty if it had none.
@@ -22,6 +22,9 @@ std::string_view without_shadow_root(std::string_view path);
 bool read_link(const char* path, Path& target);
 bool real_status(const char* path, struct stat& status);
 bool path_of_descriptor(int descriptor, Path& path);
+
+/// `folder` and `path` are as for openat.
+bool make_absolute(int folder, const char* path, Path& absolute);
 
 bool is_passage(const char* shadow_path);
 

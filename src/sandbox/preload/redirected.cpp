@@ -13,6 +13,7 @@
 #include <cstdio>
 
 #include "sandbox/preload/contract.h"
+#include "sandbox/preload/journal.h"
 
 namespace dryfit::preload {
 namespace {
@@ -132,7 +133,7 @@ bool copy_file(const Path& real, const struct stat& status, const Path& mirror, 
 
 /// Whether the real call can be made on the place as it is: it changes nothing of the user's, or it fails.
 bool is_ready(const Place& place, Use use) {
-  if (use == Use::read || place.side == Side::outside) return true;
+  if (use <= Use::read || place.side == Side::outside) return true;
   struct stat status{};
   if (!real_status(place.actual.c_str(), status))
     return place.side == Side::shadow || use == Use::change || use == Use::move || errno != ENOENT;
@@ -163,7 +164,9 @@ bool make_ready(Place& place, Use use) {
 }  // namespace
 
 Redirected::Redirected(int folder, const char* path, Use use, bool follows_last_link) : given_(path) {
-  if (shadow_root().empty() || path == nullptr || path[0] == '\0') return;
+  if (path == nullptr || path[0] == '\0') return;
+  record_use(folder, path, use);
+  if (shadow_root().empty()) return;
   const int error = errno;
   is_ready_ = place_.emplace(folder, path, follows_last_link).found;
   if (is_ready_ && !is_ready(*place_, use)) {
@@ -173,7 +176,7 @@ Redirected::Redirected(int folder, const char* path, Use use, bool follows_last_
     is_ready_ = is_ready(*place_, use) || make_ready(*place_, use);
   }
   if (!is_ready_) return;
-  if (use == Use::read && place_->side == Side::shadow && is_passage(place_->actual.c_str()))
+  if (use <= Use::read && place_->side == Side::shadow && is_passage(place_->actual.c_str()))
     place_->actual = place_->seen;
   const bool must_be_folder = std::string_view(path).ends_with('/') && place_->side != Side::outside;
   if (must_be_folder) place_->actual += "/";

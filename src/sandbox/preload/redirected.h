@@ -8,6 +8,7 @@ namespace dryfit::preload {
 
 /// What a call is about to do with its path.
 enum class Use : std::uint8_t {
+  look,  ///< At its name or attributes only.
   read,
   change,     ///< Its contents or attributes, so an old file is copied first.
   write,      ///< Like `change`, but it may also create the file.

@@ -1,7 +1,6 @@
-"""src/launch puts this folder on PYTHONPATH, so every Python of a command runs this file first, however old it is."""
+"""The sandbox puts this folder on PYTHONPATH, so every Python of a command runs this file first, however old it is."""
 
 import importlib
-import json
 import os
 import sys
 
@@ -17,20 +16,33 @@ class _RefuseTorch:
             sys.exit(f"dryfit: {sys.executable} cannot load dryfit ({self._cause}). Run the dryfit of that Python.")
 
 
+def _keep_bytecode() -> None:
+    """Packages that were installed without bytecode would be compiled in every run. Theirs goes to our own folder."""
+    loading = vars(sys.modules["_frozen_importlib_external"])
+    usual = loading["cache_from_source"]
+    folder = os.path.normpath(os.environ["DRYFIT_RUN_FOLDER"] + "/../../../bytecode")
+    installed = (os.path.dirname(os.__file__), os.path.join(os.environ["DRYFIT_RUN_SOURCES"], "dryfit", ""))
+
+    def cache_from_source(source: str, *args: object, **kwargs: object) -> object:
+        path = usual(source, *args, **kwargs)
+        is_installed = path.startswith(installed) or ("-packages/" in path and path.startswith("/"))
+        return folder + path if is_installed and not os.access(path, os.F_OK) else path
+
+    loading["cache_from_source"] = cache_from_source
+
+
 def _join_the_run() -> None:
-    folder = os.environ["DRYFIT_RUN_FOLDER"]
-    with open(os.path.join(folder, "command.json"), encoding="utf-8") as file:
-        command = json.load(file)
     own_path = list(sys.path)
-    sys.path += command["package_path"]
+    sys.path += [os.environ["DRYFIT_RUN_SOURCES"], os.environ["DRYFIT_RUN_BINARIES"]]
     try:
+        _keep_bytecode()
         supervised = importlib.import_module("dryfit._agent.supervised")
     except Exception as error:
         sys.meta_path.insert(0, _RefuseTorch(error))
         return
     finally:
         sys.path[:] = own_path
-    supervised.start(folder, command)
+    supervised.start()
 
 
 def _run_the_hidden_one() -> None:

@@ -1,13 +1,14 @@
-"""Makes up for what is different about files in a sandbox."""
+"""Makes up for what is different about files and TLS in a sandbox."""
 
 import contextlib
 import errno
 import os
 import shutil
+import zlib
 from collections.abc import Callable
 from typing import Any
 
-from dryfit._hooks.patches import Patches
+from dryfit._hooks.process import Process
 
 _BLOCK_BYTES = 512
 _CHUNK_BYTES = 1 << 20
@@ -51,7 +52,32 @@ def _copy_with_holes(copyfile: Callable[..., Any], src: Any, dst: Any, *, follow
     return dst
 
 
-def install(patches: Patches) -> None:
+def _trust_the_gate(process: Process, ssl: Any) -> None:
+    """A client with certificates of its own trusts the gate's too, and the gate checks servers against the client's."""
+    load = ssl.SSLContext.load_verify_locations
+
+    def load_too(context: Any, cafile: Any = None, capath: Any = None, cadata: Any = None) -> None:
+        load(context, cafile, capath, cadata)
+        load(context, os.path.join(process.folder, "authority.pem"))
+        texts = [ssl.DER_cert_to_PEM_cert(cadata) if isinstance(cadata, bytes) else cadata or ""]
+        with contextlib.suppress(OSError):
+            if cafile is not None and not os.fsdecode(cafile).startswith(process.folder):
+                with open(cafile, errors="replace") as file:
+                    texts.append(file.read())
+            for text in filter(None, texts):
+                name = os.path.join(process.folder, "trusted", str(zlib.crc32(text.encode())))
+                with open(name, "x") as file:
+                    file.write(text)
+            if capath is not None:
+                os.symlink(os.path.abspath(capath), os.path.join(process.folder, "trusted", os.urandom(8).hex()))
+
+    process.patches.set(ssl.SSLContext, "load_verify_locations", load_too)
+
+
+def install(process: Process) -> None:
+    patches = process.patches
+    if os.path.exists(os.path.join(process.folder, "authority.pem")):
+        process.imports.after("ssl", lambda ssl: _trust_the_gate(process, ssl))
     for name in ("rename", "replace", "link"):
         original = getattr(os, name)
         patches.wrap(os, name, _across_layers)

@@ -1,0 +1,53 @@
+"""Adds to the sandbox's journal what only Python can tell: which files a script asks for, and its modules' sources.
+
+A script that makes a file because it was missing would skip that work if the file were there. See src/sandbox/reuse.h.
+"""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+from importlib import machinery
+from typing import Any
+
+from dryfit import _errors
+from dryfit._hooks.process import Process
+
+_ASKED, _READ = b"?", b"r"
+
+
+def _record(touch: bytes, path: Any) -> None:
+    with contextlib.suppress(OSError, TypeError, ValueError):
+        if not _errors.is_installed(path := os.path.abspath(os.fsdecode(path))):
+            journal = os.open(os.environ["DRYFIT_RUN_JOURNAL"], os.O_WRONLY | os.O_APPEND)
+            os.write(journal, touch + os.fsencode(path) + b"\0")
+            os.close(journal)
+
+
+def install(process: Process) -> None:
+    def answer(exists: Callable[..., bool], path: Any, /, *args: Any, **kwargs: Any) -> bool:
+        is_there, caller = exists(path, *args, **kwargs), sys._getframe()
+        if process.doubts:
+            return is_there
+        while caller.f_back and _errors.is_ours(caller.f_code.co_filename):
+            caller = caller.f_back
+        # The standard library asks on its way to making a file, as `shutil.copy` does.
+        if caller.f_globals.get("__name__", "").partition(".")[0] not in sys.stdlib_module_names:
+            if not is_there:
+                _record(_ASKED, path)
+            elif not is_folder(path):
+                _record(_READ, path)
+        return is_there
+
+    def watch(owner: Any, *names: str) -> None:
+        for name in names:
+            process.patches.wrap(owner, name, answer)
+
+    def stat_source(original: Any, loader: Any, path: str) -> Any:
+        _record(_READ, path) if not _errors.is_plumbing(path) and not _errors.is_ours(path) else None
+        return original(loader, path)
+
+    is_folder = os.path.isdir
+    watch(os.path, "exists", "isfile", "isdir")
+    process.imports.after("pathlib", lambda pathlib: watch(pathlib.Path, "exists", "is_file", "is_dir"))
+    process.patches.wrap(machinery.SourceFileLoader, "path_stats", stat_source)

@@ -1,0 +1,127 @@
+#include "command/rank_hub.h"
+
+#include <fmt/format.h>
+
+#include <fstream>
+
+#include "dryfit/job.h"
+
+namespace dryfit::launch {
+
+RankHub::RankHub(std::int64_t first_rank, Json programs, std::optional<fs::path> outputs)
+    : first_rank_(first_rank), programs_(std::move(programs)), outputs_(std::move(outputs)) {}
+
+void RankHub::handle(Request request, Message message, const Reply& reply) {
+  const Json& fields = message.fields;
+  const auto rank = fields.value("rank", std::int64_t{0});
+  Json answer = Json::object();
+  switch (request) {
+    case Request::next_task:
+      forks_.on_next_task(reply);
+      return;
+    case Request::exited:
+      forks_.on_exited(fields.at("task"), fields.at("status"));
+      if (fields.at("status") != 0) show_failure(fields.at("task"));
+      end(fields.at("task"), fields.at("status") == 0 ? "finished" : "killed");
+      break;
+    case Request::want:
+      answer = want(fields.at("ranks"));
+      break;
+    case Request::running:
+      answer["ranks"] = running_;
+      break;
+    case Request::post:
+      posted_.try_emplace({rank, fields.at("key")}, std::move(message.payload));
+      answer_waits();
+      break;
+    case Request::fetch:
+      waits_.emplace(rank, Wait{fields.at("peer"), fields.at("key"), fields.at("can_do_without"), reply});
+      answer_waits();
+      break_circle(rank);
+      return;
+    case Request::leave_with:
+      answer["end"] = ends_.at(fields.at("peer"));
+      if (answer["end"] != "finished") left_alone_.insert(rank);
+      break;
+    case Request::enough:
+      // Ranks that keep step stop together, so each looks ahead for as long as any wants to.
+      fields.at("has") == true ? void(looking_ahead_.erase(rank)) : void(looking_ahead_.insert(rank));
+      answer["all"] = looking_ahead_.empty();
+      break;
+    default:
+      end(rank, fields.at("end"));
+  }
+  reply({answer});
+}
+
+void RankHub::end(std::int64_t rank, const std::string& how) {
+  ends_.try_emplace(rank, how);
+  looking_ahead_.erase(rank);
+  waits_.erase(rank);
+  answer_waits();
+  // Only a rank that is still running can ask for another.
+  if (ends_.contains(first_rank_) && forks_.have_all_exited()) forks_.close();
+}
+
+void RankHub::end_all_but_the_first() {
+  for (const std::int64_t rank : running_) {
+    if (rank != first_rank_) end(rank, "killed");
+  }
+}
+
+Json RankHub::want(const std::set<std::int64_t>& ranks) {
+  std::vector<std::int64_t> more;
+  std::ranges::set_difference(ranks, running_, std::back_inserter(more));
+  const bool is_allowed = running_.size() + more.size() <= kMostRunningRanks;
+  const bool starts_server = is_allowed && running_.size() == 1 && !more.empty();
+  for (const std::int64_t rank : is_allowed ? more : std::vector<std::int64_t>()) {
+    running_.insert(rank);
+    forks_.start(rank, {{"rank", rank},
+                        {"program", programs_.at(rank % programs_.size())},
+                        {"output", outputs_ ? Json(output_of(rank)) : Json()}});
+  }
+  return {{"allowed", is_allowed}, {"starts_server", starts_server}};
+}
+
+void RankHub::answer_waits() {
+  std::erase_if(waits_, [&](const auto& each) {
+    const Wait& wait = each.second;
+    const auto posted = posted_.find({wait.peer, wait.key});
+    const bool is_found = posted != posted_.end();
+    if (!is_found && !ends_.contains(wait.peer)) return false;
+    wait.reply({{{"found", is_found}, {"has_ended", !is_found}}, is_found ? posted->second : ""});
+    return true;
+  });
+}
+
+// A rank that waits cannot post. In a circle of them one must give up: one that can do without, or else the last.
+void RankHub::break_circle(std::int64_t rank) {
+  auto gives_up = waits_.find(rank);
+  auto wait = gives_up;
+  for (std::size_t length = 0; wait != waits_.end() && length < waits_.size(); ++length) {
+    if (wait->second.can_do_without && !gives_up->second.can_do_without) gives_up = wait;
+    if (wait->second.peer == rank) {
+      gives_up->second.reply({{{"found", false}, {"has_ended", false}}});
+      waits_.erase(gives_up);
+      return;
+    }
+    wait = waits_.find(wait->second.peer);
+  }
+}
+
+fs::path RankHub::output_of(std::int64_t rank) const { return outputs_.value() / fmt::format("rank-{}.txt", rank); }
+
+void RankHub::show_failure(std::int64_t rank) const {
+  constexpr std::size_t kLines = 40;
+  if (!outputs_ || was_left_alone(rank)) return;
+  std::deque<std::string> last;
+  std::ifstream output(output_of(rank));
+  for (std::string line; std::getline(output, line);) {
+    last.push_back(line);
+    if (last.size() > kLines) last.pop_front();
+  }
+  fmt::print(stderr, "dryfit: rank {} failed. Its output ends:\n", rank);
+  for (const std::string& line : last) fmt::print(stderr, "{}\n", line);
+}
+
+}  // namespace dryfit::launch

@@ -1,0 +1,248 @@
+#include "sandbox/reuse.h"
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <fstream>
+
+namespace dryfit::launch {
+namespace {
+
+using Time = Journal::Time;
+
+/// One repository, file or data set in a library's cache.
+struct Unit {
+  fs::path path;
+  bool is_download = false;  ///< Its files get their names only once they are whole.
+};
+
+fs::path folder_from(const char* variable, const fs::path& otherwise) {
+  const char* const given = std::getenv(variable);
+  std::error_code ignored;
+  return fs::weakly_canonical(given != nullptr && given[0] != '\0' ? fs::absolute(given) : otherwise, ignored);
+}
+
+std::vector<Unit> library_caches() {
+  const fs::path caches = folder_from("XDG_CACHE_HOME", folder_from("HOME", "/") / ".cache");
+  const fs::path hugging_face = folder_from("HF_HOME", caches / "huggingface");
+  return {{folder_from("HF_HUB_CACHE", hugging_face / "hub"), true},
+          {folder_from("HF_DATASETS_CACHE", hugging_face / "datasets"), false},
+          {folder_from("TORCH_HOME", caches / "torch") / "hub/checkpoints", true}};
+}
+
+std::optional<Unit> unit_of(const fs::path& path, const std::vector<Unit>& caches) {
+  for (const Unit& cache : caches) {
+    if (path != cache.path && is_within(path, cache.path))
+      return Unit{cache.path / *path.lexically_relative(cache.path).begin(), cache.is_download};
+  }
+  return std::nullopt;
+}
+
+/// Locks, and downloads that are under way.
+bool is_passing(const fs::path& path) {
+  return std::ranges::any_of(path, [](const fs::path& name) {
+    return name.extension() == ".lock" || name.extension() == ".incomplete" || name.extension() == ".partial" ||
+           name == ".locks" || name == "__pycache__";
+  });
+}
+
+/// The highest folder above a new file that the user does not have, or else the file.
+fs::path root_of(fs::path path) {
+  while (type_of(path.parent_path()) == fs::file_type::not_found) path = path.parent_path();
+  return path;
+}
+
+/// A new file or a new folder, with all that it holds.
+struct Root {
+  Offered files;
+  bool is_whole = true;
+  Time asked_for = Journal::kNever;  ///< When the script found one of them missing, and so made it.
+};
+
+}  // namespace
+
+bool is_in_library_cache(const fs::path& path) { return unit_of(path, library_caches()).has_value(); }
+
+Reuse::Reuse(const Scratch& scratch, Identity identity)
+    : scratch_(scratch),
+      identity_(std::move(identity)),
+      own_name_(fmt::format("script-{:016x}", std::hash<std::string>()(identity_.command))) {
+  Cache cache;
+  const fs::path folder = scratch.exchange() / "offered";
+  const std::vector<Unit> caches = library_caches();
+  for (const std::string& name : cache.names(identity_.is_real_run ? "real-" : "dry-")) {
+    const std::optional<CacheEntry> entry = cache.take(name, folder);
+    if (entry && !entry->files.empty() && unit_of(entry->files.begin()->first, caches))
+      offered_.insert(entry->files.begin(), entry->files.end());
+  }
+  if (!identity_.command.empty()) own_entry_ = cache.take(own_name_, folder);
+  if (own_entry_ && !own_entry_->card.empty() && own_entry_->card != identity_.card) own_entry_.reset();
+  if (own_entry_) offered_.insert(own_entry_->files.begin(), own_entry_->files.end());
+  for (const auto& [path, source] : offered_) offered_states_[path] = state_of(source);
+  std::ofstream(journal_file(scratch)).close();
+}
+
+bool Reuse::is_unchanged_offer(const fs::path& path, const fs::path& source) const {
+  const auto state = offered_states_.find(path);
+  return state != offered_states_.end() && state->second == state_of(source);
+}
+
+void Reuse::begin(Doubt doubt, const Changes& changes, const std::set<ino_t>& being_written) {
+  Finished finished{.folders = changes.new_folders};
+  for (const auto& [path, source] : changes.created) {
+    struct stat status{};
+    // A file outside the sandbox is one of the user's, under a new name.
+    if (is_within(source, scratch_.sandbox()) && ::lstat(source.c_str(), &status) == 0 &&
+        !being_written.contains(status.st_ino))
+      finished.files[path] = state_of(source);
+  }
+  for (const auto& [path, source] : changes.spared) finished.changed.insert(path);
+  std::error_code ignored;
+  finished.time = fs::file_size(journal_file(scratch_), ignored);
+  for (const Doubt each : {Doubt::card, Doubt::work, Doubt::values}) {
+    if (each <= doubt) finished_.try_emplace(each, finished);
+  }
+}
+
+bool Reuse::was_finished(Doubt doubt, const fs::path& path, const fs::path& source) const {
+  if (!has_begun(doubt)) return false;
+  const auto found = finished_.at(doubt).files.find(path);
+  return found != finished_.at(doubt).files.end() && found->second == state_of(source);
+}
+
+std::string Reuse::name_of_library_entry(const fs::path& unit) const {
+  // A dry run's weights are hollow, so a real run must never get them.
+  return fmt::format("{}-{:016x}", identity_.is_real_run ? "real" : "dry", std::hash<std::string>()(unit));
+}
+
+std::map<std::string, CacheEntry> Reuse::libraries_entries(const Changes& changes) const {
+  const std::vector<Unit> caches = library_caches();
+  std::map<std::string, CacheEntry> entries;
+  std::set<std::string> grown;
+  for (const auto& [path, source] : changes.created) {
+    const std::optional<Unit> unit = unit_of(path, caches);
+    if (!unit || is_passing(path) || !is_within(source, scratch_.sandbox())) continue;
+    const bool is_old = is_unchanged_offer(path, source);
+    const bool is_whole =
+        unit->is_download ? !path.filename().native().starts_with("tmp") : was_finished(Doubt::values, path, source);
+    if (!is_old && !is_whole) continue;
+    const std::string name = name_of_library_entry(unit->path);
+    if (!is_old) grown.insert(name);
+    entries[name].files[path] = source;
+    // It may complete what the user has, and must not outlast that.
+    const fs::path root = root_of(path);
+    const fs::path base = is_within(unit->path, root) ? unit->path : root.parent_path();
+    entries[name].rests_on[base] = state_of(base);
+  }
+  std::erase_if(entries, [&](const auto& entry) { return !grown.contains(entry.first); });
+  return entries;
+}
+
+std::optional<CacheEntry> Reuse::scripts_entry(const Changes& changes, const Journal& journal) const {
+  if (!journal.is_whole || !has_begun(Doubt::work)) return std::nullopt;
+  const Finished& finished = finished_.at(Doubt::work);
+  const std::vector<Unit> caches = library_caches();
+  const auto is_scripts = [&](const fs::path& path) {
+    const auto is_related = [&](const Unit& cache) {
+      return is_within(path, cache.path) || is_within(cache.path, path);
+    };
+    return !is_passing(path) && std::ranges::none_of(caches, is_related);
+  };
+  const auto uses_of = [&](const fs::path& path) {
+    return journal.files.contains(path) ? journal.files.at(path) : Journal::Uses();
+  };
+  if (journal.first_gap <= finished.time) return std::nullopt;
+  Time end = Journal::kNever;  // What was written from here on may stand for something that is not kept.
+  for (const fs::path& path : finished.changed) {
+    if (!is_scripts(path)) continue;
+    // A later run would skip the change, and then read the file as it was.
+    const Journal::Uses uses = uses_of(path);
+    const bool is_deleted = !changes.spared.contains(path) || changes.spared.at(path).empty();
+    if (is_deleted || (uses.last_read > 0 && !(uses.was_extended && uses.last_read == uses.last_written)))
+      return std::nullopt;
+    end = std::min(end, uses.first_written == Journal::kNever ? 0 : uses.first_written);
+  }
+  std::map<fs::path, Root> roots;
+  const auto add = [&](const fs::path& path, const fs::path& source, bool is_whole) {
+    if (!is_scripts(path)) return;
+    Root& root = roots[root_of(path)];
+    const Journal::Uses uses = uses_of(path);
+    root.files[path] = source;
+    root.is_whole &= is_whole && !uses.was_extended;
+    if (uses.first_asked < uses.first_written) root.asked_for = std::min(root.asked_for, uses.first_asked);
+  };
+  for (const auto& [path, source] : changes.created) add(path, source, was_finished(Doubt::work, path, source));
+  for (const fs::path& path : changes.new_folders) add(path, {}, finished.folders.contains(path));
+  // A root that the script neither asks for nor reads, such as a folder of logs, saves a later run nothing.
+  const auto matters = [&](const fs::path& path, const Root& root) {
+    const Journal::Uses uses = journal.within(path);
+    return root.asked_for != Journal::kNever || (uses.last_read > uses.first_written);
+  };
+  for (const auto& [path, root] : roots) {
+    if (!root.is_whole && matters(path, root)) end = std::min(end, journal.within(path).first_written);
+  }
+  std::erase_if(roots, [&](const auto& each) {
+    const auto is_file = [](const auto& entry) { return !entry.second.empty(); };
+    return !each.second.is_whole || journal.within(each.first).last_written >= end ||
+           std::ranges::none_of(each.second.files, is_file);
+  });
+  Time first_asked = Journal::kNever;
+  for (const auto& [path, root] : roots) first_asked = std::min(first_asked, root.asked_for);
+  CacheEntry entry;
+  for (const auto& [path, root] : roots) {
+    const Journal::Uses uses = journal.within(path);
+    const bool is_folder = changes.new_folders.contains(path);
+    if (uses.last_written < first_asked || (is_folder && !matters(path, root))) continue;
+    entry.files.insert(root.files.begin(), root.files.end());
+  }
+  if (entry.files.empty()) return std::nullopt;
+  const fs::path temporary = fs::temp_directory_path();
+  for (const auto& [path, uses] : journal.files) {
+    const bool is_input = std::min(uses.first_read, uses.first_asked) < std::min(finished.time + 1, uses.first_written);
+    if (is_input && is_scripts(path) && path != temporary && !is_within(path, scratch_.own_folder()))
+      entry.rests_on[path] = state_of(path);
+  }
+  for (const auto& [path, source] : entry.files) {
+    if (!source.empty() && !was_finished(Doubt::card, path, source)) entry.card = identity_.card;
+  }
+  return entry;
+}
+
+Reuse::Result Reuse::finish(const Changes& changes, bool has_failed) {
+  const Journal journal(journal_file(scratch_));
+  const std::vector<Unit> caches = library_caches();
+  Cache cache;
+  Result result;
+  bool was_overwritten = false;
+  for (const auto& [path, source] : offered_) {
+    const auto uses = journal.files.find(path);
+    const std::optional<Unit> unit = unit_of(path, caches);
+    if (source.empty() || (unit && uses == journal.files.end())) continue;
+    result.used.push_back(path);
+    cache.touch(unit ? name_of_library_entry(unit->path) : own_name_);
+    const auto now = changes.created.find(path);
+    if (unit || (now != changes.created.end() && is_unchanged_offer(path, now->second))) continue;
+    was_overwritten = true;
+    result.was_misled |= uses != journal.files.end() && uses->second.first_read <= uses->second.first_written;
+  }
+  std::map<std::string, CacheEntry> entries = libraries_entries(changes);
+  if (own_entry_) {
+    result.was_misled |= has_failed && !own_entry_->has_failed && !own_entry_->files.empty();
+    // An entry without files keeps them from being stored again.
+    if (result.was_misled) entries[own_name_] = {.rests_on = own_entry_->rests_on};
+    if (was_overwritten && !result.was_misled) {
+      CacheEntry& rest = entries[own_name_] = *own_entry_;
+      std::erase_if(rest.files, [&](const auto& file) {
+        return !file.second.empty() && journal.within(file.first).last_written > 0;
+      });
+    }
+  } else if (auto entry = identity_.command.empty() ? std::nullopt : scripts_entry(changes, journal)) {
+    entry->has_failed = has_failed;
+    entries[own_name_] = std::move(*entry);
+  }
+  for (const auto& [name, entry] : entries) cache.put(name, entry);
+  if (!entries.empty()) cache.trim();
+  return result;
+}
+
+}  // namespace dryfit::launch
