@@ -72,7 +72,7 @@ endfunction()
 set(library_folder "${PROJECT_BINARY_DIR}/site/dryfit/lib")
 
 # libdryfit_core.so is all that needs no torch. It is built once, for every version.
-dryfit_part(dryfit_core base core report sandbox command search)
+dryfit_part(dryfit_core base core report sandbox command steps search)
 dryfit_part(dryfit_cli cli)
 target_link_libraries(dryfit_cli PRIVATE CLI11::CLI11)
 add_library(dryfit_shared_core SHARED)

@@ -10,7 +10,8 @@ function(dryfit_test name folder)
 endfunction()
 
 add_custom_target(dryfit_tests)
-dryfit_test(core_tests core dryfit_core)
+dryfit_test(core_tests core dryfit_core http_parser)
+target_sources(core_tests PRIVATE ../src/sandbox/gate/request.cpp)
 dryfit_test(torch_tests cpp dryfit::dryfit)
 target_include_directories(torch_tests PRIVATE ../src)
 
@@ -25,6 +26,6 @@ foreach(source IN LISTS examples)
 endforeach()
 
 # Only scripts/fuzz builds this. It is always declared, so that clang-tidy checks it.
-add_executable(fuzz_readers fuzz/target.cpp)
-target_link_libraries(fuzz_readers PRIVATE dryfit_core)
+add_executable(fuzz_readers fuzz/target.cpp ../src/sandbox/gate/request.cpp)
+target_link_libraries(fuzz_readers PRIVATE dryfit_core http_parser)
 target_link_options(fuzz_readers PRIVATE -fsanitize=fuzzer)

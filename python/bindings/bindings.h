@@ -27,6 +27,7 @@ void bind_step_time(py::module_& module);
 void bind_summary(py::module_& module);
 void bind_replay(py::module_& module);
 void bind_scripts(py::module_& module);
+void bind_steps(py::module_& module);
 void bind_virtual_gpu(py::module_& module);
 void bind_peers(py::module_& module);
 void bind_watch(py::module_& module);

@@ -18,6 +18,7 @@ PYBIND11_MODULE(_C, module) {
   bind_options(module);
   bind_workloads(module);
   bind_scripts(module);
+  bind_steps(module);
   bind_fit(module);
   bind_cheapest(module);
   bind_linear_operators(module);

@@ -84,6 +84,8 @@ __all__: list[str] = [
     "SetUp",
     "SettingChange",
     "SolveOptions",
+    "SpinWatch",
+    "StepCounter",
     "StepTime",
     "Structure",
     "Study",
@@ -118,6 +120,7 @@ __all__: list[str] = [
     "declare_source",
     "default_generator",
     "dense",
+    "deserialize",
     "diagonal",
     "did_you_mean",
     "disown_memory",
@@ -191,12 +194,14 @@ __all__: list[str] = [
     "replay_graph",
     "resize_storage",
     "restore_pool",
+    "route_backward",
     "rule_names",
     "run",
     "run_own_kernels",
     "select_device",
     "separate_grad_arguments",
     "separate_surgical",
+    "serialize",
     "set_backward_builds_graph",
     "set_collecting_garbage",
     "set_look_ahead",
@@ -204,6 +209,7 @@ __all__: list[str] = [
     "set_plotly_js",
     "set_profile_frontend",
     "set_step_size",
+    "should_stop",
     "skip_case_check",
     "sparse",
     "start_profiler",
@@ -1074,6 +1080,30 @@ class RealSteps:
     def save(self, arg0: os.PathLike | str | bytes) -> None: ...
     @property
     def is_done(self) -> bool: ...
+
+class StepCounter:
+    def __init__(self) -> None: ...
+    def add_optimizer(self, arg0: typing.SupportsInt | typing.SupportsIndex) -> None: ...
+    def behind(
+        self,
+        arg0: typing.SupportsInt | typing.SupportsIndex,
+        arg1: collections.abc.Mapping[
+            typing.SupportsInt | typing.SupportsIndex,
+            collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex],
+        ],
+    ) -> list[int]: ...
+    def drop_optimizer(self, arg0: typing.SupportsInt | typing.SupportsIndex) -> None: ...
+    def end_step(self, arg0: typing.SupportsInt | typing.SupportsIndex | None) -> bool: ...
+    def note_backward(self) -> None: ...
+    def note_turn(self, arg0: typing.SupportsInt | typing.SupportsIndex) -> None: ...
+    def would_begin(self, arg0: typing.SupportsInt | typing.SupportsIndex | None, arg1: bool) -> int: ...
+    @property
+    def done(self) -> int: ...
+
+class SpinWatch:
+    def __init__(self) -> None: ...
+    def count_value(self) -> bool: ...
+    def look(self, arg0: str, arg1: typing.SupportsInt | typing.SupportsIndex, arg2: bool) -> bool: ...
 
 class FitGoal:
     """
@@ -2692,6 +2722,7 @@ def declare_module(arg0: str, arg1: str, arg2: typing.SupportsInt | typing.Suppo
 def declare_source(arg0: str, arg1: typing.SupportsInt | typing.SupportsIndex, arg2: str) -> int: ...
 def default_generator() -> torch.Generator: ...
 def dense(matrix: torch.Tensor, structure: Structure = Structure.general) -> LinearOperator: ...
+def deserialize(arg0: str) -> Recording: ...
 def diagonal(diagonal: torch.Tensor) -> LinearOperator: ...
 def did_you_mean(arg0: str, arg1: collections.abc.Sequence[str]) -> str: ...
 def disown_memory(arg0: typing.SupportsInt | typing.SupportsIndex) -> None: ...
@@ -2748,12 +2779,7 @@ def known_values(arg0: torch.Tensor) -> torch.Tensor | None: ...
 def leave_module(arg0: typing.SupportsInt | typing.SupportsIndex | None) -> None: ...
 def leave_pool(arg0: typing.SupportsInt | typing.SupportsIndex) -> None: ...
 def leave_without_contents(tensor: torch.Tensor, whatever_its_size: bool = False) -> bool: ...
-def link_peers(
-    folder: os.PathLike | str | bytes,
-    start: collections.abc.Callable[[], None],
-    pause: collections.abc.Callable[[float], None],
-    left_alone: collections.abc.Callable[[int], None],
-) -> None: ...
+def link_peers(ranks: typing.Any) -> None: ...
 def list_timeables() -> list[str]:
     """
     The names of the registered timeables.
@@ -2858,12 +2884,13 @@ def resize_storage(arg0: typing.Any, arg1: typing.SupportsInt | typing.SupportsI
 def restore_pool(
     arg0: PoolState, arg1: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex]
 ) -> None: ...
+def route_backward(arg0: typing.Any, arg1: typing.Any) -> None: ...
 def rule_names() -> list[str]: ...
 def run(
     command: collections.abc.Sequence[str],
     device: Options,
     steps: str | None,
-    files: str,
+    network: str,
     as_torchrun: bool,
     compile: bool = True,
     look_ahead: typing.SupportsFloat | typing.SupportsIndex | None = None,
@@ -2874,6 +2901,7 @@ def separate_grad_arguments(
     arg0: collections.abc.Sequence[ModelPart], arg1: GradientCase, arg2: bool
 ) -> tuple[dict, dict]: ...
 def separate_surgical(arg0: collections.abc.Sequence[ModelPart], arg1: bool) -> tuple[dict, dict]: ...
+def serialize(arg0: Recording) -> bytes: ...
 def set_backward_builds_graph(builds: bool) -> None: ...
 def set_collecting_garbage(is_collecting: bool) -> None: ...
 def set_look_ahead(
@@ -2888,6 +2916,13 @@ def set_profile_frontend(arg0: typing.Any, arg1: typing.Any) -> None: ...
 def set_step_size(
     samples: typing.SupportsInt | typing.SupportsIndex, tokens: typing.SupportsInt | typing.SupportsIndex
 ) -> None: ...
+def should_stop(
+    arg0: typing.SupportsInt | typing.SupportsIndex,
+    arg1: typing.SupportsInt | typing.SupportsIndex | None,
+    arg2: bool,
+    arg3: collections.abc.Callable[[], bool],
+    arg4: collections.abc.Callable[[], bool],
+) -> bool: ...
 def skip_case_check(arg0: collections.abc.Sequence[ModelPart], arg1: GradientCase) -> str | None: ...
 @typing.overload
 def sparse(matrix: torch.Tensor, structure: Structure = Structure.general) -> LinearOperator: ...
@@ -2937,4 +2972,4 @@ CUDA_VERSION: str = "13.2"
 CUDNN_VERSION: int = 92801
 DEFAULT_GPU: str = "a100-80gb"
 MODULE_MARK: str = "module: "
-version: str = "0.1.0"
+version: str = "0.2.0"

@@ -47,7 +47,8 @@ Estimate check_command(const std::vector<std::string>& command, const RunOptions
   if (!recording->real_run) {
     throw Error(
         fmt::format("The command ended with status {}, and had not used the real GPU. See that it trains there "
-                    "without dryfit.{}", outcome.status, launch::about_refused_connection(outcome.outside)));
+                    "without dryfit.{}",
+                    outcome.status, launch::about_refused_connection(outcome.outside)));
   }
   recording->files = outcome.files;  // Those of the real run, which may hold real checkpoints.
   recording->outside = outcome.outside;

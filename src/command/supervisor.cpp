@@ -10,17 +10,13 @@
 #include "command/command_line.h"
 #include "core/recording/recording_file.h"
 #include "dryfit/error.h"
+#include "steps/stopping.h"
 
 namespace dryfit::launch {
 namespace {
 
-using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
-
 // Requests and the command's end wake the supervisor at once. Only the ends of other processes are looked for.
 constexpr int kMillisecondsBetweenLooks = 25;
-// A command may end while the work that it put in the background is still importing torch.
-constexpr auto kPatienceForWork = 30s;
 constexpr int kShellSignalBase = 128;
 
 volatile std::sig_atomic_t caught_signal = 0;
@@ -218,19 +214,6 @@ bool Supervisor::serve_until(const std::function<bool()>& is_done) {
   return caught_signal == 0 && is_done();
 }
 
-/// Whether the processes that the command left behind are worth waiting for. A server, say, is not.
-bool Supervisor::has_work_left(Clock::duration waited) {
-  const std::vector<pid_t> members = sandbox_->processes().members();
-  if (workers_.empty()) return !members.empty() && waited < kPatienceForWork;
-  return std::ranges::any_of(members, [&](pid_t member) { return workers_.contains(member); });
-}
-
-void Supervisor::send_and_wait(int signal, std::chrono::milliseconds patience) {
-  sandbox_->processes().send(signal);
-  const auto deadline = Clock::now() + patience;
-  serve_while([&] { return Clock::now() < deadline && !sandbox_->processes().members().empty(); });
-}
-
 std::vector<KeptIn> Supervisor::outside() const {
   std::vector<KeptIn> all;
   for (const auto& list : {skipped_, sandbox_->kept_in()}) {
@@ -248,17 +231,19 @@ Outcome Supervisor::take_outcome() {
 Outcome Supervisor::finish() {
   ProcessTree& processes = sandbox_->processes();
   serve_until([] { return false; });
-  const auto ended = Clock::now();
-  serve_while([&] { return caught_signal == 0 && has_work_left(Clock::now() - ended); });
+  steps::Ending ending;
+  serve_while([&] {
+    if (caught_signal != 0) ending.interrupt(caught_signal, came_from_terminal != 0);
+    const std::vector<pid_t> members = processes.members();
+    const bool any_works = std::ranges::any_of(members, [&](pid_t member) { return workers_.contains(member); });
+    const auto [signal, is_over] = ending.next(std::chrono::steady_clock::now().time_since_epoch(),
+                                               {!members.empty(), any_works, !workers_.empty()});
+    // After an error or a signal, a closed file may be only half written.
+    if ((is_over || signal != 0) && caught_signal == 0 && processes.status() == 0) sandbox_->begin(Doubt::values);
+    if (signal != 0) processes.send(signal);
+    return !is_over;
+  });
   const int status = processes.status().value_or(0);
-  // After an error or a signal, a closed file may be only half written.
-  if (caught_signal == 0 && status == 0) sandbox_->begin(Doubt::values);
-  if (caught_signal != 0) {
-    send_and_wait(0, 250ms);  // It may have gone to all of them already.
-    send_and_wait(came_from_terminal != 0 ? 0 : caught_signal, 3s);
-    send_and_wait(SIGRTMAX, 30s);  // Python processes leave their results at this one, whatever the script handles.
-  }
-  send_and_wait(SIGTERM, 2s);
   processes.end();
   Outcome outcome = take_outcome();
   const int signal = caught_signal != 0 ? caught_signal : WIFSIGNALED(status) ? WTERMSIG(status) : 0;

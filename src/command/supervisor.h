@@ -1,7 +1,5 @@
 #pragma once
 
-#include <chrono>
-
 #include "base/secrets.h"
 #include "command/command.h"
 #include "command/rank_hub.h"
@@ -44,8 +42,6 @@ class Supervisor {
   void handle(pid_t sender, Message message, const Reply& reply);
   Message answer(pid_t sender, Request request, Message message);
   void serve_while(const std::function<bool()>& goes_on);
-  void send_and_wait(int signal, std::chrono::milliseconds patience);
-  [[nodiscard]] bool has_work_left(std::chrono::steady_clock::duration waited);
   [[nodiscard]] std::vector<KeptIn> outside() const;
 
   Command command_;

@@ -119,7 +119,7 @@ void Gate::enter(Variables& variables) {
   ends_.first = Descriptor();
   const int socket = ends_.second.number();
   gate::Packet<bool> can_read;
-  // The supervisor holds the gate's end too, so a gate that has failed only falls silent.
+  // The supervisor holds the gate's end too, so a gate that has crashed only falls silent.
   const timeval patience{.tv_sec = 20};
   ::setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
   if (!gate::Packet<std::uint64_t>{reinterpret_cast<std::uint64_t>(&can_read)}.send(socket) ||

@@ -84,9 +84,9 @@ class CommandEvaluator final : public Evaluator {
     has_trained_ |= !recording.steps.empty();
     if (!estimate.out_of_memory &&
         (recording.cut_short || recording.allocations.empty() || (has_trained_ && recording.steps.empty()))) {
-      std::string why = recording.cut_short ? fmt::format("At {} it fails: {}", label, last_words(output))
-                              : recording.allocations.empty() ? fmt::format("At {} it puts nothing on the GPU.", label)
-                                                              : fmt::format("At {} it makes no step.", label);
+      std::string why = recording.cut_short             ? fmt::format("At {} it fails: {}", label, last_words(output))
+                        : recording.allocations.empty() ? fmt::format("At {} it puts nothing on the GPU.", label)
+                                                        : fmt::format("At {} it makes no step.", label);
       why += launch::about_refused_connection(recording.outside);
       progress_(why);
       throw Refusal(why);

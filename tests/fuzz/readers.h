@@ -3,6 +3,8 @@
 #include <filesystem>
 
 #include "base/files.h"
+#include "base/secrets.h"
+#include "command/protocol.h"
 #include "dryfit/allocator_settings.h"
 #include "dryfit/error.h"
 #include "dryfit/gradient_case.h"
@@ -10,8 +12,24 @@
 #include "dryfit/replay.h"
 #include "dryfit/report.h"
 #include "dryfit/units.h"
+#include "sandbox/gate/request.h"
 
 namespace dryfit::fuzz {
+
+/// Whatever the gate would send on must be one request that only reads, to a second reader too.
+inline void read_as_a_command_sends(const std::string& bytes) {
+  launch::decode(bytes);
+  std::ignore = Secrets({bytes}, {}).hide_likely(bytes);
+  gate::RequestReader reader;
+  reader.feed(bytes);
+  for (const gate::Request& request : reader.finished) {
+    std::ignore = request.success() + request.url("http", "peer");
+    gate::RequestReader again;
+    again.feed(request.only_reads() ? request.text() : "");
+    if (again.finished.size() > 1 || !std::ranges::all_of(again.finished, &gate::Request::only_reads))
+      throw std::logic_error("The gate would let a write out.");
+  }
+}
 
 /// Gives a file to every reader, and makes every report of what one accepts. Returns how many did.
 /// Refusing with an Error is right; any other exception escapes.
@@ -32,6 +50,7 @@ inline int read_every_way(const std::filesystem::path& file) {
     }
     if (const auto* estimate = std::get_if<Estimate>(&result)) to_text(compare(*estimate, *estimate, Growth{0.05}));
   };
+  accepts([&] { read_as_a_command_sends(read_file(file)); });
   const int files =
       accepts(report) + accepts([&] { to_text(load_gpus(file), true); }) + accepts([&] { to_text(replay(file, {})); });
   return files + accepts([&] { parse_memory(read_file(file)); }) + accepts([&] { parse_shape(read_file(file)); }) +

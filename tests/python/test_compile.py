@@ -251,14 +251,14 @@ def test_without_triton_it_runs_eagerly_with_a_warning(gpu, monkeypatch):
     assert ["has no Triton" in warning for warning in gpu.estimate().warnings] == [True]
 
 
-def test_run_can_be_told_not_to_compile(dry):  # noqa: F811
+def test_run_can_be_told_not_to_compile(dry):
     dry.write("train.py", "import torch\ntorch.compile(lambda x: x.sin().cos())(torch.empty(1 << 20, device='cuda'))")
     report = dry.report("--no-compile", "train.py")
     assert report["memory"]["peak_allocated_bytes"] == 3 * 4 * MIB and report["verdict"] == "fits"
     assert any("runs eagerly" in text for text in report["assumptions"])
 
 
-def test_a_graph_that_is_alive_at_exit_prints_nothing(dry):  # noqa: F811
+def test_a_graph_that_is_alive_at_exit_prints_nothing(dry):
     program = """
     import torch
     x, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()

@@ -65,7 +65,7 @@ def test_a_virtual_pointer_does_not_pass_through_ctypes(tmp_path):
     assert gpu.estimate().flops.forward == 1024
 
 
-def test_there_is_a_report_when_compiled_code_ends_the_process(dry):  # noqa: F811
+def test_there_is_a_report_when_compiled_code_ends_the_process(dry):
     library = library_in_c(dry.folder)
     dry.write(
         "train.py", f"import ctypes, torch\nx = torch.ones(1024, device='cuda')\nctypes.CDLL('{library}').scale(None)"

@@ -137,7 +137,7 @@ for folder in ("real", "hollow", "bare"):
 """
 
 
-def test_a_packed_checkpoint_loads_without_its_contents(dry):  # noqa: F811
+def test_a_packed_checkpoint_loads_without_its_contents(dry):
     config = transformers.AutoConfig.for_model(**LLAMA | {"num_hidden_layers": 1, "hidden_size": 256})
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(dry.folder / "whole")
     packing = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_use_double_quant=True)

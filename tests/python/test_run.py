@@ -253,6 +253,20 @@ def test_an_error_inside_dryfit_says_that_it_is_ours(run):
     assert "inside dryfit" not in run("import os; os.rename(1)", "train.py").stderr
 
 
+def test_steps_are_found_when_the_engine_is_called_directly(run):
+    body = """
+    backward = torch.autograd.Variable._execution_engine.run_backward
+    model = nn.Linear(512, 512, bias=False).cuda()
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(5):
+        loss = model(torch.randn(8, 512, device="cuda")).sum()
+        backward((loss,), (torch.ones_like(loss),), False, False, (), allow_unreachable=True, accumulate_grad=True)
+        optimizer.step()
+    """
+    result = json.loads(run(body, "--json", "--steps", "all", "train.py").stdout)
+    assert (len(result["memory"]["step_peaks_bytes"]), result["flops"]["forward"]) == (5, 2 * 8 * 512 * 512)
+
+
 @pytest.mark.parametrize(("words", "steps"), [([], 3), (["--steps", "all"], 5)])
 def test_steps_are_found_without_an_optimizer(run, words, steps):
     body = """

@@ -212,5 +212,6 @@ def test_files_in_shared_memory_are_spared_too(sandbox):
 
 
 def test_nccls_shared_memory_lies_in_memory(sandbox):
-    line = "file=$(mktemp /dev/shm/nccl-XXXXXX); head -c 64M /dev/zero > $file; du -sm $DRYFIT_RUN_FOLDER/..; rm $file"
-    assert int(sandbox("sh", "-c", line).stdout.split()[0]) < 8
+    line = "file=$(mktemp /dev/shm/nccl-XXXXXX); stat -f -c %b $file $DRYFIT_RUN_FOLDER; rm $file"
+    its_disk, scratch_disk = sandbox("sh", "-c", line).stdout.split()  # Each is known by its size.
+    assert its_disk != scratch_disk

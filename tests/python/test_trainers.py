@@ -19,7 +19,7 @@ def steps_taken(report):
     return {name: steps for line in lines for name, steps in line.items()}
 
 
-def test_trls_trainers_run(dry):  # noqa: F811
+def test_trls_trainers_run(dry):
     names = ["sft", "dpo", "grpo", "qlora", "liger"]
     report = dry.report("--steps", "all", "--save", dry.folder.parent / "run.json", SCRIPT, *names)
     assert steps_taken(report) == dict.fromkeys(names, 2)
@@ -31,7 +31,7 @@ def test_trls_trainers_run(dry):  # noqa: F811
         assert kernel in kernels
 
 
-def test_the_trainer_runs_zero_3(dry):  # noqa: F811
+def test_the_trainer_runs_zero_3(dry):
     pytest.importorskip("deepspeed")
     report = dry.report("--world-size", 4, "--steps", "all", SCRIPT, "zero3")
     assert steps_taken(report) == {"zero3": 2}

@@ -6,14 +6,8 @@ import sys
 import traceback
 from types import FrameType
 
-from dryfit import _errors
+from dryfit import _C, _errors
 from dryfit._hooks.process import Process
-from dryfit._torch.steps import StepFinder
-
-_VALUES_BETWEEN_LOOKS = 1000
-_LOOKS_AT_OWN_LOOP = 5
-# A library's loop, such as that of `generate`, is more often long than endless. `--steps all` asks for patience too.
-_PATIENCE = 10
 
 
 def _loop_around(frame: FrameType) -> ast.While | ast.For | None:
@@ -39,26 +33,14 @@ def _open_ended_loop() -> tuple[int, str, int] | None:
     return None
 
 
-class SpinWatch:
-    def __init__(self, process: Process, steps: StepFinder) -> None:
-        self._process = process
-        self._steps = steps
-        self._values = 0
-        self._suspect: object = None
-        self._looks = 0
-
-    def count_value(self) -> None:
-        self._values += 1
-        if self._values % _VALUES_BETWEEN_LOOKS or (loop := _open_ended_loop()) is None:
-            return
-        suspect = (loop, self._steps.done)
-        self._looks = self._looks + 1 if suspect == self._suspect else 1
-        self._suspect = suspect
-        _, file, line = loop
-        is_patient = _errors.is_installed(file) or self._process.settings["steps"] is None
-        if self._looks >= _LOOKS_AT_OWN_LOOP * (_PATIENCE if is_patient else 1):
-            self._process.warn(
-                f"The loop at {_errors.short_path(file)}:{line} was stopped: it read thousands of values that need "
-                "real data and made no step, so it may be waiting for one to change. Give it a fixed number of rounds."
-            )
-            self._process.stop(fails=True)
+def stop_if_spinning(process: Process, spins: _C.SpinWatch, step: int) -> None:
+    if (loop := _open_ended_loop()) is None:
+        return
+    _, file, line = loop
+    # A library's loop, such as that of `generate`, is more often long than endless. `--steps all` is patient too.
+    if spins.look(ascii(loop), step, _errors.is_installed(file) or process.settings["steps"] is None):
+        process.warn(
+            f"The loop at {_errors.short_path(file)}:{line} was stopped: it read thousands of values that need "
+            "real data and made no step, so it may be waiting for one to change. Give it a fixed number of rounds."
+        )
+        process.stop(fails=True)

@@ -57,7 +57,7 @@ class _ScriptProfile:
         self._steps.finds_manual_updates = True
         self._steps.on_step_end = self._end_step
         self._steps.before_update = lambda _: self._stop_if_done()
-        process.patches.wrap(torch.autograd, "_engine_run_backward", self._run_backward)
+        self._steps.on_backward = self._begin
         process.at_end(self._end)
 
     def _begin(self) -> None:
@@ -79,10 +79,6 @@ class _ScriptProfile:
         timeables.mark_modules(args.with_modules)
         name = f"rank {os.environ['RANK']}" if "RANK" in os.environ else f"process {self._owner}"
         self._profiler = _C.start_profiler(name, args)
-
-    def _run_backward(self, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        self._begin()
-        return run(*args, **kwargs)
 
     def _end_step(self, extends_last: bool) -> None:
         self._begin()

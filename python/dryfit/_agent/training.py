@@ -4,11 +4,10 @@ import sys
 
 import torch
 
+from dryfit import _C
 from dryfit._agent import loops
 from dryfit._hooks.process import Process
 from dryfit._torch import Front, checkpoints, weights
-
-_MOST_STEPS_WAITED = 32
 
 
 def install(process: Process, front: Front) -> None:
@@ -16,23 +15,24 @@ def install(process: Process, front: Front) -> None:
     front.steps.finds_manual_updates = True
     weights.install(process, front)
     checkpoints.install(process, front)
-    spins = loops.SpinWatch(process, front.steps)
+    spins = _C.SpinWatch()
 
     def note_made_up_value() -> None:
         process.made_up()
-        spins.count_value()
+        if spins.count_value():
+            loops.stop_if_spinning(process, spins, front.steps.done)
 
-    def stop_at_the_limit(optimizer: torch.optim.Optimizer | None) -> None:
-        step, limit = front.steps.would_begin(optimizer), process.settings["steps"]
-        if process.is_stopping:
-            process.stop()
-        if limit is None or step <= limit:
-            return
-        if process.settings["waits_for_every_optimizer"] and step <= _MOST_STEPS_WAITED and front.steps.behind(turns=2):
-            return
+    def looks_further() -> bool:
         # A search goes past the card's memory, and needs no more once it has.
         has_failed = process.settings.get("overcommit") and front.gpu.ran_out_of_memory()
-        if process.lookout is not None and not has_failed and not process.lookout.should_stop():
+        return process.lookout is not None and not has_failed and not process.lookout.should_stop()
+
+    def stop_at_the_limit(optimizer: torch.optim.Optimizer | None) -> None:
+        if process.is_stopping:
+            process.stop()
+        step, limit = front.steps.would_begin(optimizer), process.settings["steps"]
+        waits = process.settings["waits_for_every_optimizer"]
+        if not _C.should_stop(step, limit, waits, lambda: bool(front.steps.behind(turns=2)), looks_further):
             return
         if idle := front.steps.behind(turns=1):
             process.warn(

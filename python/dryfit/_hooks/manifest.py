@@ -70,7 +70,7 @@ _TORCH_ITSELF = [
     # modules.py, moves.py, steps.py
     Row("torch.nn:Module", "_call_impl _replicate_for_data_parallel _apply"),
     Row("torch.optim:Optimizer", "__init__"),
-    Row("torch.autograd", "_engine_run_backward"),
+    Row("torch._C:_ImperativeEngine", "run_backward"),
     # weights.py, checkpoints.py
     Row("torch", "load Tensor.numpy Tensor.tolist Tensor.__dlpack__"),
     Row("torch:UntypedStorage", "cpu _write_file _set_from_file"),

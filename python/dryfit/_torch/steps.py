@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import types
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,9 +16,8 @@ from dryfit._tensors import tensors_in
 from dryfit._torch.manual_updates import ManualUpdates
 from dryfit._torch.modules import ModuleTracker
 
-
-def _trained_by(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
-    return [each for group in optimizer.param_groups for each in group["params"] if each.requires_grad]
+_engine = types.SimpleNamespace()
+"""Every backward pass goes through its `run_backward`, whoever calls autograd's engine."""
 
 
 def _in_backward() -> bool:
@@ -25,7 +25,7 @@ def _in_backward() -> bool:
 
 
 class StepFinder:
-    """A step ends with an update of the weights. This works on any device."""
+    """Tells src/steps of backward passes and updates, on any device."""
 
     def __init__(self, patches: Patches) -> None:
         self.before_update: Callable[[torch.optim.Optimizer | None], None] = lambda _: None
@@ -36,36 +36,34 @@ class StepFinder:
         self.captured_work: list[Callable[[], None]] | None = None
         """While a CUDA graph is captured, its backward passes and updates are put here, to count at each replay."""
         self.finds_manual_updates = False
-        self.done = 0
         self.backward_passes = 0
-        self._had_backward = False
+        self._counter = _C.StepCounter()
         self._is_within_update = False
         self._updated_in_backward = False
-        self._optimizers_of_last_step: list[weakref.ref[torch.optim.Optimizer]] = []
-        self._turns = weakref.WeakKeyDictionary[torch.optim.Optimizer, int]()
+        self._optimizers: dict[int, weakref.ref[torch.optim.Optimizer]] = {}
         self._manual = ManualUpdates(self._end_manual_step)
         patches.callback(self._manual.forget)
         patches.enter_context(optimizers.register_optimizer_step_pre_hook(self._begin_update))
         patches.enter_context(optimizers.register_optimizer_step_post_hook(self._end_update))
         patches.wrap(torch.optim.Optimizer, "__init__", self._initialise)
-        patches.wrap(torch.autograd, "_engine_run_backward", self._run_backward)
+        if not vars(_engine):
+            _C.route_backward(torch._C._ImperativeEngine.run_backward, _engine)
+        patches.wrap(_engine, "run_backward", self._run_backward)
+
+    @property
+    def done(self) -> int:
+        return self._counter.done
 
     def would_begin(self, optimizer: torch.optim.Optimizer | None) -> int:
-        """The number of the step that this update belongs to. A second optimizer's, as in a GAN, is the same."""
-        if not self.done or _in_backward():
-            return self.done + 1
-        others = [reference() for reference in self._optimizers_of_last_step]
-        takes_its_turn = optimizer is not None and others and None not in others and optimizer not in others
-        return self.done + (0 if takes_its_turn or not self._had_backward else 1)
+        return self._counter.would_begin(None if optimizer is None else id(optimizer), _in_backward())
 
-    def behind(self, turns: int) -> list[torch.optim.Optimizer]:
-        """The optimizers that have updated fewer times than this, and whose parameters no other has."""
-        served = {id(each) for other, taken in self._turns.items() if taken >= turns for each in _trained_by(other)}
-        return [
-            optimizer
-            for optimizer, taken in self._turns.items()
-            if taken < turns and any(id(each) not in served and self._counts(each) for each in _trained_by(optimizer))
-        ]
+    def behind(self, turns: int) -> list[object]:
+        alive = {key: each for key, reference in self._optimizers.copy().items() if (each := reference()) is not None}
+        trained = {
+            key: [id(each) for group in optimizer.param_groups for each in group["params"] if self._counts(each)]
+            for key, optimizer in alive.items()
+        }
+        return [alive[key] for key in self._counter.behind(turns, trained)]
 
     def finish(self) -> None:
         """Ends the last step, if nothing has followed its update by hand."""
@@ -83,12 +81,22 @@ class StepFinder:
             yield
         finally:
             self._is_within_update = False
-        self._turns[optimizer] = self._turns.get(optimizer, 0) + 1
+        self._counter.note_turn(self._meet(optimizer))
         self._set_phase(_C.Phase.forward)
         self._end_step(optimizer)
 
+    def _meet(self, optimizer: torch.optim.Optimizer) -> int:
+        def drop(_reference: object) -> None:
+            self._counter.drop_optimizer(key)
+            del self._optimizers[key]
+
+        if (key := id(optimizer)) not in self._optimizers:
+            self._optimizers[key] = weakref.ref(optimizer, drop)
+            self._counter.add_optimizer(key)
+        return key
+
     def _counts(self, parameter: torch.Tensor) -> bool:
-        return True
+        return parameter.requires_grad
 
     def _set_phase(self, phase: _C.Phase) -> None:
         pass
@@ -98,41 +106,34 @@ class StepFinder:
 
     def _initialise(self, initialise: Any, optimizer: torch.optim.Optimizer, /, *args: Any, **kwargs: Any) -> None:
         initialise(optimizer, *args, **kwargs)
-        self._turns[optimizer] = 0
+        self._meet(optimizer)
         self._manual.forget()
 
-    def _run_backward(self, run: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def _run_backward(self, run: Any, *args: Any, **kwargs: Any) -> Any:
         if _in_backward():
-            return run(outputs, *args, **kwargs)
+            return run(*args, **kwargs)
         self.on_backward()
         self._manual.check()
-        gradients = run(outputs, *args, **kwargs)
+        gradients = run(*args, **kwargs)
         self.backward_passes += 1
-        self._had_backward = True
+        self._counter.note_backward()
         if self.captured_work is not None:
-            self.captured_work.append(self._note_replayed_backward)
+            self.captured_work.append(self._counter.note_backward)
         self._label(None)
         if self._updated_in_backward:
             self._end_step(None)
-        elif self.finds_manual_updates and not self._turns:
-            self._manual.watch(outputs)
+        elif self.finds_manual_updates and not self._optimizers:
+            self._manual.watch(args[1] if len(args) > 1 else kwargs["tensors"])
         return gradients
 
     def _end_manual_step(self) -> None:
         self._end_step(None)
-        self._had_backward = True  # The next update would begin a new step.
+        self._counter.note_backward()  # The next update would begin a new step.
         self.before_update(None)
 
     def _end_step(self, optimizer: torch.optim.Optimizer | None) -> None:
-        number = self.would_begin(optimizer)
-        extends_last = number == self.done
-        if not extends_last:
-            self._optimizers_of_last_step.clear()
-        if optimizer is not None:
-            self._optimizers_of_last_step.append(weakref.ref(optimizer))
-        self.done = number
-        self._had_backward = self._updated_in_backward = False
-        self.on_step_end(extends_last)
+        self._updated_in_backward = False
+        self.on_step_end(self._counter.end_step(None if optimizer is None else id(optimizer)))
 
     def _begin_update(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
         if self._is_within_update:
@@ -156,7 +157,7 @@ class StepFinder:
     def _end_update(self, optimizer: torch.optim.Optimizer, *_arguments: Any) -> None:
         if self._is_within_update:
             return
-        self._turns[optimizer] = self._turns.get(optimizer, 0) + 1
+        self._counter.note_turn(self._meet(optimizer))
         self._label(optimizer)
         self._set_phase(_C.Phase.forward)
         if _in_backward():
@@ -166,13 +167,10 @@ class StepFinder:
         else:
             self.captured_work.append(functools.partial(self._end_replayed_step, optimizer))
 
-    def _note_replayed_backward(self) -> None:
-        self._had_backward = True
-
     def _end_replayed_step(self, optimizer: torch.optim.Optimizer) -> None:
-        self._turns[optimizer] += 1
+        self._counter.note_turn(id(optimizer))
         self._end_step(optimizer)
-        self._had_backward = True  # The next replay would begin a new step.
+        self._counter.note_backward()  # The next replay would begin a new step.
         self.before_update(None)
 
 
@@ -186,20 +184,20 @@ class StepTracker(StepFinder):
         self.on_step_end = gpu.end_step
 
     def _counts(self, parameter: torch.Tensor) -> bool:
-        return parameter.is_cuda
+        return parameter.requires_grad and parameter.is_cuda
 
     def _set_phase(self, phase: _C.Phase) -> None:
         self._gpu.set_phase(phase)
 
-    def _run_backward(self, run: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def _run_backward(self, run: Any, *args: Any, **kwargs: Any) -> Any:
         # The switch is per thread, and this may not be the thread that opened the GPU.
         with torch.autograd.set_multithreading_enabled(False):
-            return super()._run_backward(functools.partial(self._differentiate, run), outputs, *args, **kwargs)
+            return super()._run_backward(functools.partial(self._differentiate, run), *args, **kwargs)
 
-    def _differentiate(self, run: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
-        _C.set_backward_builds_graph(bool(args[2] if len(args) > 2 else kwargs.get("create_graph")))
+    def _differentiate(self, run: Any, *args: Any, **kwargs: Any) -> Any:
+        _C.set_backward_builds_graph(bool(args[4] if len(args) > 4 else kwargs.get("create_graph")))
         try:
-            gradients = run(outputs, *args, **kwargs)
+            gradients = run(*args, **kwargs)
         finally:
             _C.set_backward_builds_graph(False)
         # Those of torch.autograd.grad and torch.func belong to no parameter. Inside backward they are passing values.

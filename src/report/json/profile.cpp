@@ -27,7 +27,8 @@ Profile profile_in(const SavedFile& file) {
     auto profile = object.get<Profile>();
     DRYFIT_JSON_READ(object, profile, entries, group_by, traces, assumptions);
     static_cast<void>(object.at("step_seconds").at(0));  // Every profile has one.
-    if (object.contains("files")) merged({{{"cached", Json::array()}}, object["files"]}).get_to(profile.files.emplace());
+    if (object.contains("files"))
+      merged({{{"cached", Json::array()}}, object["files"]}).get_to(profile.files.emplace());
     if (object.contains("outside")) object["outside"].get_to(profile.outside);
     return profile;
   });

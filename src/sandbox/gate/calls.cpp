@@ -141,7 +141,7 @@ bool replace_socket(int filter, const seccomp_notif& stopped, const Descriptor& 
 
 }  // namespace
 
-void start_answering() {
+void answer_calls() {
   const int listener = ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
   const AbstractAddress address(settings().own_sockets + "-gate");
   if (::bind(listener, address.get(), address.size) != 0 || ::listen(listener, SOMAXCONN) != 0) return;
@@ -152,12 +152,9 @@ void start_answering() {
   Packet<bool> can_read{Caller(settings().program).read(probe.value, &byte, 1)};
   Packet<bool> filter;
   if (!can_read.send(settings().hand_over) || !filter.receive(settings().hand_over)) return;
-  if (filter.descriptor >= 0) {
-    ::close(listener);
-    std::thread(answer_the_kernel, filter.descriptor).detach();
-  } else {
-    std::thread(answer_the_library, listener).detach();
-  }
+  if (filter.descriptor < 0) answer_the_library(listener);
+  ::close(listener);
+  answer_the_kernel(filter.descriptor);
 }
 
 void finish_listing() {

@@ -2,8 +2,9 @@
 
 namespace dryfit::gate {
 
-/// Takes the program's filter, and from then on answers the calls of the command's processes, on another thread.
-void start_answering();
+/// Takes the program's filter, and from then on answers the calls of the command's processes. Returns only if that
+/// fails.
+void answer_calls();
 
 /// Once the processes are gone: waits until all that they sent has been judged.
 void finish_listing();

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <mutex>
 #include <set>
+#include <thread>
 
 #include "sandbox/gate/calls.h"
 #include "sandbox/gate/contract.h"
@@ -71,7 +72,9 @@ int main(int count, char** words) {
            .scratch = argument[7],
            .folder = argument[8],
            .own_sockets = argument[9]};
-  if (given.network != "reads" || make_authority()) start_answering();
-  ::close(given.hand_over);  // If the program is still waiting, it now fails.
+  std::thread([] {
+    if (given.network != "reads" || make_authority()) answer_calls();
+    ::shutdown(given.hand_over, SHUT_RDWR);  // If the program is still waiting, it now fails.
+  }).detach();
   keep(std::stoi(argument[2]));
 }
