@@ -59,7 +59,7 @@ Tensors stand_ins(const Tensors& tensors, c10::Device device) {
   Tensors made;
   for (const at::Tensor& tensor : tensors) {
     if (tensor.layout() != at::kStrided) {
-      throw UsageError("The virtual GPU holds no sparse tensor. Use operators.sparse, or give the values and indices.");
+      throw UsageError("An operator's parameters must be dense. Use operators.sparse, or give the values and indices.");
     }
     const auto twin = std::ranges::find_if(tensors, [&](const at::Tensor& other) { return other.is_same(tensor); });
     if (twin - tensors.begin() < std::ssize(made)) {

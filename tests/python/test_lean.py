@@ -144,7 +144,7 @@ def test_no_predicted_figure_is_above_stocks(network, case, norm_eval):
     [
         ("resnet101", [8.56, 5.24, 1.42, 5.24]),
         ("resnext101_64x4d", [16.75, 9.87, None, 9.87]),
-        ("efficientnet_v2_l", [None, 18.64, 10.45, 18.64]),  # In `all` there is nothing to drop; docs/lean.md.
+        ("efficientnet_v2_l", [None, 18.64, 10.45, 18.64]),  # In `all` there is nothing to drop; docs/evidence.md.
     ],
 )
 def test_predicted_peaks_are_below_the_published_ones(name, published):

@@ -184,8 +184,9 @@ Entry read_entry(const std::string& text) {
     for (const auto& [name, reader] : readers()) {
       if (reader != ignore_value) keys.push_back(name);
     }
-    throw UsageError(fmt::format("PyTorch has no allocator setting '{}'. {}The settings are in docs/allocator.md.",
-                                 printable(key), did_you_mean(key, keys)));
+    throw UsageError(
+        fmt::format("PyTorch has no allocator setting '{}'. {}The settings are in docs/reference/allocator.md.",
+                    printable(key), did_you_mean(key, keys)));
   }
   if (end == std::string::npos || text[end] != ':') {
     throw UsageError(

@@ -37,7 +37,7 @@ void read_line(std::string_view line, Layout& start, std::vector<Event>& events)
   if (name == "snapshot") return;
   const auto action = action_named(name);
   if (!action && name != "init_segment" && name != "init_block") {
-    throw Error(fmt::format("it has the unknown action '{}'. The actions are in docs/allocator.md",
+    throw Error(fmt::format("it has the unknown action '{}'. The actions are in docs/reference/allocator.md",
                             printable(name.substr(0, 40))));
   }
   const std::uint64_t address = action == Action::kOutOfMemory ? 0 : checked_address(integer(record, "addr"));
