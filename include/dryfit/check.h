@@ -16,7 +16,7 @@ namespace dryfit {
 /// Runs a MODEL's steps on the real GPU and on a virtual one. The result's Recording has the `real_run`.
 Estimate check(std::string_view model, const Options& options);
 
-/// The same for a launch line, which runs in the sandbox both times and delivers no file. `steps` must have a value.
+/// The same for a launch line, which runs in the sandbox both times and delivers no file. It runs exactly `steps`.
 Estimate check_command(const std::vector<std::string>& command, const RunOptions& options);
 
 /// The steps of a check that is given no number. The first three are not timed.

@@ -1,9 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "dryfit/effects.h"
@@ -12,21 +10,22 @@
 
 namespace dryfit {
 
+/// Where a command is stopped.
+enum class RunLength : std::uint8_t {
+  exact_steps,  ///< When an optimizer step beyond `steps` would begin.
+  first_steps,  ///< The same, or later while an optimizer has not had two turns, as a GAN's generator may not.
+  look_ahead,   ///< After the first steps, it goes on to the largest batch, validation, later epochs and growth.
+  to_the_end    ///< It is not stopped.
+};
+
 struct RunOptions {
   VirtualGpuOptions device;
-  /// The script is stopped when an optimizer step beyond these would begin. No value: it runs to its end.
-  std::optional<std::int64_t> steps = 3;
-  /// Goes on for more steps while an optimizer has not had two turns, as a GAN's generator may not.
-  bool waits_for_every_optimizer = true;
+  RunLength length = RunLength::look_ahead;
+  std::int64_t steps = 3;
   bool as_torchrun = false;  ///< Gives the script torchrun's environment even where the job has one rank.
   Network network = Network::reads;
-  /// The budget for looking beyond the first steps: at the largest batch, validation, later epochs and growth. It
-  /// applies only while `steps` and `waits_for_every_optimizer` have their defaults. 0 switches it off.
-  double look_ahead_seconds = 30;
-  bool compile = true;  ///< False runs code under torch.compile eagerly.
-
-  /// Takes a number or "all", as --steps does.
-  void set_steps(std::string_view text);
+  double look_ahead_seconds = 30;  ///< The budget for looking ahead. 0 switches it off.
+  bool compile = true;             ///< False runs code under torch.compile eagerly.
 };
 
 struct RunResult {

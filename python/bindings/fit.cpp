@@ -1,5 +1,6 @@
 #include "dryfit/fit.h"
 
+#include "cli/request.h"
 #include "records.h"
 
 namespace dryfit::python {
@@ -20,21 +21,20 @@ py::object bind_fits(py::module_& module) {
 }  // namespace
 
 void bind_fit(py::module_& module) {
-  py::enum_<FitGoal>(module, "FitGoal")
-      .value("largest_batch", FitGoal::largest_batch)
-      .value("longest_seq", FitGoal::longest_seq)
-      .value("plans", FitGoal::plans)
-      .value("fewest_gpus", FitGoal::fewest_gpus);
   bind_record<Plan>(module, "Plan", "Changes that together make a step fit.");
   bind_result<Fit>(module, "Fit", "What fits on a GPU. Its attributes are the keys of --json.");
-  module.def("choose_goal", choose_goal);
-  module.def("fit", py::overload_cast<const Workload&, const Options&, FitGoal>(fit), WithoutGil());
+  module.def(
+      "fit",
+      [](const Workload& workload, const cli::Request& request) {
+        return fit(workload, request.values, request.goal());
+      },
+      WithoutGil());
   const py::object fits = bind_fits(module);
-  module.def("fit_on_every_gpu", [fits = py::handle(fits)](const Workload& workload, const Options& options,
-                                                           FitGoal goal, const py::object& on_found) {
+  module.def("fit_on_every_gpu", [fits = py::handle(fits)](const Workload& workload, const cli::Request& request,
+                                                           const py::object& on_found) {
     return fits([&, show = calling<Fit>(on_found)] {
       const py::gil_scoped_release released;
-      return fit_on_every_gpu(workload, options, goal, show);
+      return fit_on_every_gpu(workload, request.values, request.goal(), show);
     }());
   });
 }

@@ -14,18 +14,6 @@ py::class_<Kind, Measurement> bind_measurement_kind(py::module_& module, const c
 }  // namespace
 
 void bind_measurement(py::module_& module) {
-  py::class_<MeasureOptions> how(module, "MeasureOptions");
-  DRYFIT_BIND(how, def_readwrite, cases, device, repeats, warmup, what_if, weights, factors, results_dir, restart);
-  how.def(py::init<>())
-      .def("set_progress",
-           [](MeasureOptions& self, py::object tell) {
-             self.progress = [held = share(std::move(tell))](const std::string& line) {
-               in_python([&] { (*held)(line); });
-             };
-           })
-      .def("set_clock", [](MeasureOptions& self, py::object clock) {
-        self.clock = [held = share(std::move(clock))] { return in_python([&] { return (*held)().cast<double>(); }); };
-      });
   module.def(
       "measure",
       py::overload_cast<const std::vector<std::shared_ptr<const Workload>>&, const Options&, const MeasureOptions&>(

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "bindings.h"
+#include "cli/request.h"
 #include "command/command.h"
 #include "core/gpu/machine_gpu.h"
 #include "core/recording/recording_file.h"
@@ -30,19 +31,10 @@ void bind_scripts(py::module_& module) {
                       std::string(kTorchVersion)});
   module.def(
       "run",
-      [](const std::vector<std::string>& command, const Options& device, const std::optional<std::string>& steps,
-         std::string_view network, bool as_torchrun, bool compile, std::optional<double> look_ahead) {
-        RunOptions options{
-            .device = {.gpu = device.gpu, .memory = device.memory, .allocator = device.allocator, .job = device.job},
-            .as_torchrun = as_torchrun,
-            .network = parse_network(network),
-            .compile = compile};
-        if (steps) options.set_steps(*steps);
-        if (look_ahead) options.look_ahead_seconds = *look_ahead;
-        return run(command, options).estimate;
+      [](const std::vector<std::string>& command, const cli::Request& request) {
+        return run(command, request.run_options()).estimate;
       },
-      py::arg("command"), py::arg("device"), py::arg("steps"), py::arg("network"), py::arg("as_torchrun"),
-      py::arg("compile") = true, py::arg("look_ahead") = py::none(), WithoutGil());
+      WithoutGil());
   py::class_<RealSteps>(module, "RealSteps")
       .def(py::init<std::int64_t>())
       .def("end_step", &RealSteps::end_step)

@@ -94,10 +94,6 @@ void bind_profile(py::module_& module) {
 }
 
 void bind_timeable_registry(py::module_& module) {
-  py::class_<ProfileOptions> options(module, "ProfileOptions");
-  options.def(py::init<>());
-  DRYFIT_BIND(options, def_readwrite, wait, warmup, active, repeat, param_scale, log_dir, record_shapes, profile_memory,
-              with_stack, with_modules, device, step);
   auto outcome = bind_record<TimedOutcome>(module, "TimedOutcome");
   DRYFIT_BIND(outcome, def_readonly, name, profile, error);
   module.def("register_timeable", [](const std::string& name, py::object make) {

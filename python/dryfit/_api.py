@@ -19,9 +19,9 @@ def _memory_text(memory: str | int) -> str:
     return memory if isinstance(memory, str) else f"{operator.index(memory)} B"
 
 
-def make_options(
-    keywords: dict[str, Any], command: _C.CommandName = _C.CommandName.estimate, also: Sequence[str] = ()
-) -> _C.Options:
+def make_request(
+    keywords: dict[str, Any], command: _C.CommandName, also: Sequence[str] = (), only_the_step: bool = False
+) -> _C.Request:
     """`also` names the options that the caller has taken out, for the message about an unknown one."""
     given = dict(keywords)
     if hasattr(given.get("memory"), "__index__"):
@@ -30,7 +30,11 @@ def make_options(
         given["case"] = str(case)
     elif isinstance(case, (list, tuple)):
         given["case"] = "+".join(map(str, case))
-    return _C.make_options(given, command, also)
+    return _C.Request(given, command, also, only_the_step)
+
+
+def make_options(keywords: dict[str, Any]) -> _C.Options:
+    return make_request(keywords, _C.CommandName.estimate, only_the_step=True).options
 
 
 def make_workload(model: ModelLike, inputs: Any = None, loss_fn: Callable[..., Any] | None = None) -> _C.Workload:
@@ -96,7 +100,7 @@ def virtual_gpu(
     **job: int,
 ) -> Iterator[_C.VirtualGpu]:
     """Inside this block, "cuda" is a virtual GPU. With `overcommit`, running out of memory does not raise."""
-    options = make_options(job, _C.CommandName.run, also=["overcommit"])
+    options = make_request(job, _C.CommandName.run, ["overcommit"], only_the_step=True).options
     device = _C.VirtualGpu(gpu, _memory_text(memory), allocator, overcommit, options.job)
     try:
         yield device

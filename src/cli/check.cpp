@@ -14,10 +14,7 @@ class CheckCommand final : public Command {
   void declare(Parser& parser) override {
     parser.arguments("MODEL", models_, kModelForms, /*required=*/false);
     parser.after_dashes("COMMAND", command_, "A script or a launch line, as for run, in place of a MODEL");
-    parser.option(
-        "--network", "reads|open|none", [this](const std::string& text) { network_ = parse_network(text); },
-        kNetworkHelp);
-    parser.options(CommandName::estimate, options_);
+    parser.options(CommandName::check, request_);
     output_.declare_formats(parser);
     output_.declare_save(parser, fmt::format("the prediction and the real figures (default {})", kUsualFile));
   }
@@ -25,12 +22,13 @@ class CheckCommand final : public Command {
   int run() override {
     if (models_.size() + (command_.empty() ? 0 : 1) != 1)
       throw UsageError("check takes one MODEL, or a command after --, as in: dryfit check -- train.py --batch-size 8");
+    if (command_.empty()) request_.refuse_run_options();
     if (output_.save.empty()) output_.save = kUsualFile;
     machine_gpu();  // Without a card, that is the first thing to say.
     output_.check();
-    if (!options_.given.contains("gpu")) options_.values.gpu = "auto";
+    if (!request_.given.contains("gpu")) request_.values.gpu = "auto";
     const Estimate result =
-        diverted([&] { return command_.empty() ? engine().check(models_[0], options_.values) : check_the_command(); });
+        diverted([&] { return command_.empty() ? engine().check(models_[0], request_.values) : check_the_command(); });
     result.recording->save(output_.save, output_.force);
     output_.write(result, to_text(result));
     tell(fmt::format("Saved {}. It holds shapes, names of layers and paths of source files, but no data or weights.",
@@ -42,22 +40,14 @@ class CheckCommand final : public Command {
   static constexpr auto kUsualFile = "dryfit-check.json.gz";
 
   [[nodiscard]] Estimate check_the_command() const {
-    for (const Option& option : option_table()) {
-      if (options_.given.contains(option.name) && !option.commands.contains(CommandName::run) && option.name != "steps")
-        throw UsageError(option.flag() + " applies to a MODEL. Give a command its own options after the --.");
-    }
-    const Options& device = options_.values;
-    return dryfit::check_command(
-        command_,
-        {.device = {.gpu = device.gpu, .memory = device.memory, .allocator = device.allocator, .job = device.job},
-         .steps = device.steps.value_or(kCheckedSteps),
-         .network = network_});
+    RunOptions options = request_.run_options();
+    options.steps = request_.values.steps.value_or(kCheckedSteps);
+    return dryfit::check_command(command_, options);
   }
 
   std::vector<std::string> models_;
   std::vector<std::string> command_;
-  Network network_ = Network::reads;
-  GivenOptions options_;
+  Request request_;
   Output output_;
 };
 

@@ -9,7 +9,7 @@
 
 #include "base/numbers.h"
 #include "cli/engine.h"
-#include "core/options/option_table.h"
+#include "cli/request.h"
 
 namespace CLI {
 class App;
@@ -38,7 +38,7 @@ class Parser {
   void output_option(const std::string& name, const std::string& placeholder,
                      const std::function<void(const std::string&)>& read, const std::string& help);
   /// Every option of the table that this command takes.
-  void options(CommandName command, GivenOptions& options);
+  void options(CommandName command, Request& request);
   /// Stops reading options at the first other word, or at "-m", and leaves that and all after it in `words`.
   void rest(const std::string& name, std::vector<std::string>& words, const std::string& help);
   /// The same, but only for the words after "--".
@@ -73,9 +73,6 @@ std::unique_ptr<Command> measure_command();
 std::unique_ptr<Command> replay_command();
 std::unique_ptr<Command> report_command();
 std::unique_ptr<Command> run_command();
-
-inline constexpr auto kNetworkHelp =
-    "What a COMMAND may reach: only HTTP's reads (the default), everything, or nothing";
 
 inline constexpr auto kModelForms =
     "builtin:NAME, torchvision:NAME, timm:NAME, hf:ID|FOLDER|FILE.json, diffusers:ID|FOLDER or FILE.py:FUNCTION";

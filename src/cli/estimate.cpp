@@ -2,7 +2,6 @@
 
 #include "cli/command.h"
 #include "cli/output.h"
-#include "dryfit/gradient_case.h"
 
 namespace dryfit::cli {
 namespace {
@@ -11,10 +10,7 @@ class EstimateCommand final : public Command {
  public:
   void declare(Parser& parser) override {
     parser.argument("MODEL", model_, kModelForms);
-    parser.options(CommandName::estimate, options_);
-    parser.option(
-        "--cases", "LIST", [this](const std::string& text) { cases_ = parse_case_list(text); },
-        "Compare these cases in one table, such as all,input,norm");
+    parser.options(CommandName::estimate, request_);
     parser.flag("--layers", layers_, "Add a table of every layer");
     output_.declare_formats(parser);
     output_.declare_traces(parser);
@@ -23,13 +19,13 @@ class EstimateCommand final : public Command {
 
   int run() override {
     output_.check();
-    if (!cases_.empty()) return compare_cases();
-    const Estimate result = diverted([&] { return engine().estimate(model_, options_.values); });
+    if (!request_.measure.cases.empty()) return compare_cases();
+    const Estimate result = diverted([&] { return engine().estimate(model_, request_.values); });
     if (!output_.save.empty()) result.recording->save(output_.save, output_.force);
     output_.write(result, to_text(result, layers_));
     if (output_.printed_format() == Format::text && !result.fits) {
       tell(fmt::format("For ways to make it fit: dryfit fit {} --batch {}, with the same options.", shell_word(model_),
-                       options_.values.batch));
+                       request_.values.batch));
     }
     return 0;
   }
@@ -41,14 +37,14 @@ class EstimateCommand final : public Command {
       throw UsageError(
           "--layers and --save are about one step, as are --perfetto and --snapshot. Use --case with them.");
     }
-    const CaseComparison result = diverted([&] { return engine().estimate_cases(model_, cases_, options_.values); });
+    const CaseComparison result =
+        diverted([&] { return engine().estimate_cases(model_, request_.measure.cases, request_.values); });
     output_.write(result, to_text(result));
     return 0;
   }
 
   std::string model_;
-  std::vector<std::string> cases_;
-  GivenOptions options_;
+  Request request_;
   bool layers_ = false;
   Output output_;
 };

@@ -30,12 +30,12 @@ void Parser::option(const std::string& name, const std::string& placeholder,
   app_.add_option_function<std::string>(name, read, help)->type_name(placeholder)->take_last();
 }
 
-void Parser::options(CommandName command, GivenOptions& options) {
+void Parser::options(CommandName command, Request& request) {
   for (const Option& entry : option_table()) {
     if (!entry.commands.contains(command)) continue;
-    const auto read = [&entry, &options](const std::string& text) {
-      entry.read(options.values, text);
-      options.given.insert(entry.name);
+    const auto read = [&entry, &request](const std::string& text) {
+      entry.read(request.values, text);
+      request.given.insert(entry.name);
     };
     if (entry.placeholder.empty()) {
       app_.add_flag_callback(entry.flag(), [read] { read(""); }, entry.help);
@@ -46,6 +46,15 @@ void Parser::options(CommandName command, GivenOptions& options) {
           ->each(read);
     } else {
       option(entry.flag(), entry.placeholder, read, entry.help);
+    }
+  }
+  for (const CommandOption& entry : command_option_table()) {
+    if (!entry.commands.contains(command) || entry.help.empty()) continue;
+    const auto read = [&entry, &request](const std::string& text) { entry.set(request, text); };
+    if (entry.placeholder.empty()) {
+      app_.add_flag_callback("--" + entry.name, [read] { read(""); }, entry.help);
+    } else {
+      option("--" + entry.name, entry.placeholder, read, entry.help);
     }
   }
 }

@@ -23,29 +23,13 @@ class ProfileCommand final : public Command {
     parser.after_dashes("COMMAND", command_,
                         "In place of a MODEL, a script or a launch line as for run. It runs for real, and is stopped "
                         "when the schedule ends");
-    parser.option("--wait", options_.wait, "Steps before the first cycle (default 2)");
-    parser.option("--warmup", options_.warmup, "Unrecorded steps at the start of each cycle (default 1)");
-    parser.option("--active", options_.active, "Recorded steps of each cycle (default 3)");
-    parser.option("--repeat", options_.repeat, "Cycles (default 2)");
-    parser.option(
-        "--param-scale", "X",
-        [this](const std::string& text) { options_.param_scale = parse_real("--param-scale", text); },
-        "Multiplies the batch, or a timeable's own sizes, rounding up");
-    parser.option(
-        "--log-dir", "FOLDER", [this](const std::string& text) { options_.log_dir = text; },
-        "Write one gzipped trace for each cycle");
-    parser.flag("--with-stack", options_.with_stack, "Record Python's calls too");
     parser.flag("--no-shapes,--no-record-shapes", no_shapes_, "Record no input shapes, and so no FLOPs");
     parser.flag("--no-memory,--no-profile-memory", no_memory_, "Record no memory");
     parser.option("--group-by", "WHAT", group_by_, "Split each operation by phase, shape, module or stack");
     parser.option("--top", top_, "Rows to show (default 20)");
     parser.flag("--list", list_, "List the registered timeables and the built-in models");
     parser.flag("--all", all_, "Profile every registered timeable or, if there is none, every built-in model");
-    parser.option("--device", "NAME", options_.device, "Where a MODEL runs: cpu or cuda (default cpu)");
-    parser.option(
-        "--network", "reads|open|none", [this](const std::string& text) { network_ = parse_network(text); },
-        kNetworkHelp);
-    parser.options(CommandName::profile, step_);
+    parser.options(CommandName::profile, request_);
     output_.declare_formats(parser);
     output_.declare_save(parser, "the profile");
   }
@@ -53,7 +37,7 @@ class ProfileCommand final : public Command {
   int run() override {
     if (command_is_a_name()) std::ranges::move(std::exchange(command_, {}), std::back_inserter(names_));
     check();
-    options_.step = step_.values;
+    options_ = command_.empty() ? request_.profile_options() : request_.profile;
     options_.record_shapes = !no_shapes_;
     options_.profile_memory = !no_memory_;
     options_.with_stack |= group_by_ == "stack";
@@ -85,7 +69,9 @@ class ProfileCommand final : public Command {
 
   int profile_script() {
     if (!names_.empty()) throw UsageError("Give a MODEL or a command after --, not both.");
-    if (!step_.given.empty() || options_.param_scale != 1 || options_.device != ProfileOptions().device) {
+    const auto is_given = [&](const Option& option) { return request_.given.contains(option.name); };
+    if (std::ranges::any_of(option_table(), is_given) || options_.param_scale != 1 ||
+        options_.device != ProfileOptions().device) {
       throw UsageError("A command chooses its own model, sizes and device. Drop those options, or move them after --.");
     }
     output_.check();
@@ -97,7 +83,7 @@ class ProfileCommand final : public Command {
                                  options_.profile_memory,
                                  options_.with_stack,
                                  options_.with_modules,
-                                 network_.value_or(Network::reads)};
+                                 request_.run.network};
     Profile profile = diverted([&] { return time_command(command_, how); });
     profile.group_by = group_by_;
     if (!output_.save.empty()) profile.save(output_.save, output_.force);
@@ -106,7 +92,6 @@ class ProfileCommand final : public Command {
   }
 
   void check() const {
-    if (network_ && command_.empty()) throw UsageError("--network is about a command. Give one after --.");
     validate_grouping(group_by_);
     if (group_by_ == "shape" && no_shapes_) throw UsageError("--group-by shape needs shapes. Drop --no-shapes.");
     if (top_ < 1) throw UsageError(fmt::format("--top must be at least 1, but is {}.", top_));
@@ -164,9 +149,8 @@ class ProfileCommand final : public Command {
 
   std::vector<std::string> names_;
   std::vector<std::string> command_;
-  std::optional<Network> network_;
   ProfileOptions options_;
-  GivenOptions step_;
+  Request request_;
   bool no_shapes_ = false;
   bool no_memory_ = false;
   bool list_ = false;

@@ -14,18 +14,7 @@ class RunCommand final : public Command {
   void declare(Parser& parser) override {
     parser.rest("COMMAND", command_,
                 "A script, -m MODULE, a notebook or a launch line such as torchrun's. dryfit's options come before it");
-    parser.options(CommandName::run, device_);
-    parser.option(
-        "--steps", "N|all", [this](const std::string& text) { options_.set_steps(text); },
-        "Stop when a step beyond these would begin, and do not look ahead");
-    parser.option(
-        "--look-ahead", "SECONDS",
-        [this](const std::string& text) { options_.look_ahead_seconds = parse_real("--look-ahead", text); },
-        "The budget for reaching the largest batch, validation and later epochs (default 30)");
-    parser.option(
-        "--network", "reads|open|none", [this](const std::string& text) { options_.network = parse_network(text); },
-        kNetworkHelp);
-    parser.flag("--no-compile", no_compile_, "Run code under torch.compile eagerly, which is quicker to predict");
+    parser.options(CommandName::run, request_);
     parser.flag("--layers", layers_, "Add a table of every layer");
     output_.declare_formats(parser);
     output_.declare_traces(parser);
@@ -34,14 +23,10 @@ class RunCommand final : public Command {
 
   int run() override {
     output_.check();
-    const Options& device = device_.values;
-    options_.device = {.gpu = device.gpu, .memory = device.memory, .allocator = device.allocator, .job = device.job};
-    options_.as_torchrun = device_.given.contains("world-size");
-    options_.compile = !no_compile_;
     const bool prints_text = output_.printed_format() == Format::text;
-    const auto run_script = [&] { return dryfit::run(command_, options_); };
+    const auto run_script = [&] { return dryfit::run(command_, request_.run_options()); };
     const RunResult result = prints_text ? run_script() : diverted(run_script);
-    if (!device_.given.contains("gpu") && script_is_given_a_card()) {
+    if (!request_.given.contains("gpu") && script_is_given_a_card()) {
       tell("dryfit: the --gpu after the script went to the script. dryfit's own options come before it.");
     }
     // In this order a failed save keeps the report, and a failed print keeps the file.
@@ -60,10 +45,8 @@ class RunCommand final : public Command {
   }
 
   std::vector<std::string> command_;
-  GivenOptions device_;
-  RunOptions options_;
+  Request request_;
   bool layers_ = false;
-  bool no_compile_ = false;
   Output output_;
 };
 

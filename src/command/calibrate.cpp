@@ -42,7 +42,7 @@ Calibration calibrate() {
   const std::vector<TimedWork> work = time_real_kernels(words, gpu);
   gpu.name += "-calibrated";
   register_gpu(gpu);
-  const RunResult twin = run(words, {.device = {.gpu = gpu.name}, .steps = std::nullopt});
+  const RunResult twin = run(words, {.device = {.gpu = gpu.name}, .length = RunLength::to_the_end});
   if (twin.status != 0) throw Error("The kernels did not run on the virtual GPU. Its error is above.");
   Calibration result = solve_calibration(*twin.estimate.recording, work);
   result.gpu.sources["calibration"] =

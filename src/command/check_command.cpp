@@ -34,14 +34,14 @@ Estimate check_command(const std::vector<std::string>& command, const RunOptions
   }
   machine_gpu();
   RunOptions twin = options;
-  twin.waits_for_every_optimizer = false;
+  twin.length = RunLength::exact_steps;
   const RunResult predicted = run(command, twin);
   auto recording = std::make_shared<Recording>(*predicted.estimate.recording);
   const launch::Outcome outcome = launch::execute(
       {.words = command,
        .network = options.network,
        .module = "dryfit._agent.checked",
-       .settings = {{"steps", options.steps.value()}},
+       .settings = {{"steps", options.steps}},
        .read_files = [&](const std::filesystem::path& folder) { recording->real_run = read_real_run(folder); }});
   if (outcome.interrupted) throw Interrupted();
   if (!recording->real_run) {

@@ -8,7 +8,6 @@
 #include <tuple>
 
 #include "base/json.h"
-#include "base/numbers.h"
 #include "base/secrets.h"
 #include "base/text.h"
 #include "command/command.h"
@@ -47,8 +46,7 @@ void warn(Recording& recording, std::string text) {
 
 /// Finds a wrong option before the command starts, and not in each of its processes.
 void check_options(const std::vector<std::string>& command, const RunOptions& options) {
-  if (options.steps && *options.steps < 1)
-    throw UsageError(fmt::format("--steps must be 1 or more, or all, but is {}.", *options.steps));
+  if (options.steps < 1) throw UsageError(fmt::format("--steps must be 1 or more, or all, but is {}.", options.steps));
   if (!std::isfinite(options.look_ahead_seconds) || options.look_ahead_seconds < 0)
     throw UsageError(fmt::format("--look-ahead must be 0 seconds or more, but is {}.", options.look_ahead_seconds));
   if (!options.device.memory.empty()) std::ignore = parse_memory(options.device.memory);
@@ -61,7 +59,6 @@ void check_options(const std::vector<std::string>& command, const RunOptions& op
 
 Json settings_of(const RunOptions& options) {
   const Job& job = options.device.job;
-  const bool looks_ahead = options.waits_for_every_optimizer && options.steps == RunOptions().steps;
   return {{"network", name_of(options.network)},
           {"memory", options.device.memory},
           {"allocator", json_or_null(options.device.allocator)},
@@ -75,9 +72,10 @@ Json settings_of(const RunOptions& options) {
           {"every_rank", job.ranks == Ranks::all},
           {"compile", options.compile},
           {"as_torchrun", options.as_torchrun || job.world_size > 1},
-          {"steps", json_or_null(options.steps)},
-          {"look_ahead_seconds", looks_ahead ? options.look_ahead_seconds : 0},
-          {"waits_for_every_optimizer", options.waits_for_every_optimizer}};
+          {"steps", options.length == RunLength::to_the_end ? Json() : Json(options.steps)},
+          {"look_ahead_seconds", options.length == RunLength::look_ahead ? options.look_ahead_seconds : 0},
+          {"waits_for_every_optimizer",
+           options.length == RunLength::first_steps || options.length == RunLength::look_ahead}};
 }
 
 std::vector<GpuProcess> read_results(std::vector<launch::ProcessResult> results) {
@@ -212,11 +210,6 @@ std::shared_ptr<Recording> worst_of(const std::vector<GpuProcess>& results, cons
 }
 
 }  // namespace
-
-void RunOptions::set_steps(std::string_view text) {
-  waits_for_every_optimizer = false;
-  steps = lower_case(text) == "all" ? std::nullopt : std::optional(parse_integer("--steps", text));
-}
 
 launch::Command launch::dry_run_of(const std::vector<std::string>& words, const RunOptions& options) {
   check_options(words, options);

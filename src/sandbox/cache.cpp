@@ -75,7 +75,7 @@ std::optional<CacheEntry> Cache::take(const std::string& name, const fs::path& f
     const auto index = nlohmann::json::from_cbor(std::ifstream(place / kIndex));
     CacheEntry entry{.card = index.at("card"), .has_failed = index.at("has_failed")};
     for (const auto& [path, state] : index.at("rests_on").items()) {
-      if (state_of(path) != state) throw Error("It rests on a file that has changed.");
+      if (state_of(path) != state.get<std::string>()) throw Error("It rests on a file that has changed.");
       entry.rests_on[path] = state;
     }
     fs::create_directories(folder / name);
@@ -83,7 +83,7 @@ std::optional<CacheEntry> Cache::take(const std::string& name, const fs::path& f
       const std::string number = std::to_string(entry.files.size());
       if (type_of(path) != fs::file_type::not_found) throw Error("The user's own file wins.");
       // A run that wrote to it, or a user who edited it in a scratch folder, has changed this link too.
-      if (state_of(place / number) != state) throw Error("It has been changed.");
+      if (state_of(place / number) != state.get<std::string>()) throw Error("It has been changed.");
       fs::path& link = entry.files[path];
       if (!state.get_ref<const std::string&>().empty())
         fs::create_hard_link(place / number, link = folder / name / number);

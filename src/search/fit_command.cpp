@@ -52,7 +52,7 @@ std::string last_words(const std::string& output) {
   return std::string(trim(error != lines.rend() ? *error : lines.back()).substr(0, 300));
 }
 
-/// Puts `batch`, or else `seq`, into the launch line. It runs `steps` of them, if that has a value.
+/// Puts `batch`, or else `seq`, into the launch line. `steps`, if it has a value, makes the run a short one.
 class CommandEvaluator final : public Evaluator {
  public:
   CommandEvaluator(const std::vector<std::string>& command, RunOptions options, const Progress& progress)
@@ -76,7 +76,7 @@ class CommandEvaluator final : public Evaluator {
     const std::string name = options.seq ? "seq" : "batch";
     const std::int64_t value = options.seq.value_or(options.batch);
     RunOptions how = options_;
-    if (options.steps) how.steps = options.steps;
+    if (options.steps) std::tie(how.length, how.steps) = std::pair(RunLength::first_steps, *options.steps);
     const auto [result, output] = trials_.run(filled_in(command_, name, value), how);
     const Estimate& estimate = result.estimate;
     const Recording& recording = *estimate.recording;

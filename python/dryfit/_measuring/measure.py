@@ -8,31 +8,24 @@ import torch
 from torch import nn
 
 from dryfit import _C
-from dryfit._api import ModelLike, make_options, make_workload
+from dryfit._api import ModelLike, make_request, make_workload
 from dryfit._errors import UsageError
 from dryfit._measuring.cases import CaseLike, case_list, case_text
 from dryfit._models import torch_model
 from dryfit._tensors import tensors_in
 
-_HOW = ("cases", "device", "repeats", "warmup", "what_if", "weights", "factors", "results_dir", "restart")
-
 
 def split_options(keywords: dict[str, Any]) -> tuple[_C.Options, _C.MeasureOptions]:
-    given = {name: value for name, value in keywords.items() if value is not None}
-    if given.pop("optimizer", "none") != "none":
-        raise UsageError("optimizer does not apply: a measurement is forward and backward on a real device.")
-    how = _C.MeasureOptions()
-    if "progress" in given:
-        how.set_progress(given.pop("progress"))
-    if "clock" in given:
-        how.set_clock(given.pop("clock"))
-    for name in given.keys() & _HOW:
-        value = given.pop(name)
-        try:
-            setattr(how, name, case_list(value) if name == "cases" else str(value) if name == "device" else value)
-        except TypeError:
-            raise UsageError(f"{name}={value!r} has the wrong type. See 'dryfit measure -h'.") from None
-    return make_options(given, _C.CommandName.measure, also=(*_HOW, "progress", "clock")), how
+    given = dict(keywords)
+    cases, progress, clock = (given.pop(name, None) for name in ("cases", "progress", "clock"))
+    request = make_request(given, _C.CommandName.measure, also=("progress", "clock"))
+    if cases is not None:
+        request.measure.cases = case_list(cases)
+    if progress is not None:
+        request.measure.set_progress(progress)
+    if clock is not None:
+        request.measure.set_clock(clock)
+    return request.options, request.measure
 
 
 def measure(

@@ -12,14 +12,13 @@ from torch import nn
 from torch._C._profiler import _RecordFunctionFast
 
 from dryfit import _C
-from dryfit._api import ModelLike, make_options, make_workload
+from dryfit._api import ModelLike, make_request, make_workload
 from dryfit._errors import UsageError
 from dryfit._hooks.patches import Patches
 from dryfit._models import function
 
 Maker = TypeVar("Maker", bound=Callable[..., Any])
 
-_OPTION_NAMES = [name for name in vars(_C.ProfileOptions) if not name.startswith("_") and name != "step"]
 _marks = Patches()
 _makers: dict[str, Callable[..., Any]] = {}
 _names_by_file: dict[str, set[str]] = {}
@@ -64,19 +63,6 @@ def register_timeable(name: str | None = None) -> Callable[[Maker], Maker]:
     return register
 
 
-def _profile_options(keywords: dict[str, Any]) -> _C.ProfileOptions:
-    options = _C.ProfileOptions()
-    for name in _OPTION_NAMES:
-        if (value := keywords.pop(name, None)) is None:
-            continue
-        try:
-            setattr(options, name, str(value) if name == "device" else value)
-        except TypeError:
-            raise UsageError(f"{name}={value!r} has the wrong type, or overflows. See 'dryfit profile -h'.") from None
-    options.step = make_options(keywords, _C.CommandName.profile, also=_OPTION_NAMES)
-    return options
-
-
 def time_timeable(
     model: ModelLike, inputs: Any = None, loss_fn: Callable[..., Any] | None = None, **options: Any
 ) -> _C.Profile:
@@ -86,14 +72,14 @@ def time_timeable(
     """
     if isinstance(model, _C.Timeable) or _is_timeable_class(model):
         raise UsageError("Call a timeable's own .time(), or register it and give its name.")
-    parsed = _profile_options(options)
+    parsed = make_request(options, _C.CommandName.profile).profile
     by_name = isinstance(model, str) and inputs is None and loss_fn is None
     return _C.time_timeable(str(model) if by_name else make_workload(model, inputs, loss_fn), parsed)
 
 
 def time_all_timeables(**options: Any) -> list[_C.TimedOutcome]:
     """Profiles every registered timeable. One that fails has an `error` in place of its `profile`."""
-    return _C.time_all_timeables(_profile_options(options))
+    return _C.time_all_timeables(make_request(options, _C.CommandName.profile).profile)
 
 
 def time_command(

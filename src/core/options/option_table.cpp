@@ -12,10 +12,10 @@ const std::vector<Option>& option_table() {
   using enum OptionRole;
   constexpr std::int64_t kLargestSize = std::int64_t{1} << 40;
   constexpr std::int64_t kMostRepeats = 1024;  // Each one is really run.
-  static const std::set<CommandName> any_step = {estimate, fit, measure, profile};
-  static const std::set<CommandName> whole_step = {estimate, fit, profile};  // measure has no optimizer.
-  static const std::set<CommandName> predicted_step = {estimate, fit};
-  static const std::set<CommandName> virtual_gpu = {estimate, fit, run};
+  static const std::set<CommandName> any_step = {estimate, check, fit, measure, profile};
+  static const std::set<CommandName> whole_step = {estimate, check, fit, profile};  // measure has no optimizer.
+  static const std::set<CommandName> predicted_step = {estimate, check, fit};
+  static const std::set<CommandName> virtual_gpu = {estimate, check, fit, run};
   static const std::vector<Option> table = {
       {"batch", &Options::batch, "N", "Samples per micro-batch (default 1)", any_step, setting, kLargestSize},
       {"seq", &Options::seq, "N", "Tokens per sample", any_step, setting, kLargestSize},
@@ -69,7 +69,7 @@ const std::vector<Option>& option_table() {
        &Options::memory,
        "SIZE",
        "The usable memory, such as 24GiB, or unlimited (default: the card's; on the CPU, what is free)",
-       {estimate, fit, run, measure},
+       {estimate, check, fit, run, measure},
        other},
       {"allocator", &Options::allocator, "SETTINGS", "Allocator settings (default: those of PYTORCH_ALLOC_CONF)",
        virtual_gpu, other},

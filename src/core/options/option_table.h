@@ -12,16 +12,19 @@
 #include "dryfit/options.h"
 
 // The one description of each field of Options. Flags, Python's keywords, a report's settings and a plan's arguments
-// all come from it.
+// all come from it. The commands' own options are in cli/request.cpp.
 namespace dryfit {
 
-enum class CommandName : std::uint8_t { estimate, fit, run, measure, profile };
+enum class CommandName : std::uint8_t { estimate, fit, run, measure, profile, check };
 
 enum class OptionRole : std::uint8_t {
   other,
   setting,   ///< A report lists it among its settings.
   technique  ///< A setting that `Model::apply_technique` carries out. Techniques are applied in the table's order.
 };
+
+/// "checkpoint_blocks" for "checkpoint-blocks".
+std::string keyword_of(const std::string& name);
 
 struct Option {
   using Shape = std::vector<std::int64_t>;
@@ -39,7 +42,7 @@ struct Option {
   std::optional<std::int64_t> most;  ///< Makes it a count, which must lie between 1 and this.
 
   [[nodiscard]] std::string flag() const { return "--" + name; }
-  [[nodiscard]] std::string keyword() const;  ///< "checkpoint_blocks"
+  [[nodiscard]] std::string keyword() const { return keyword_of(name); }
 
   /// Calls `use` on this option's field of `options`, which may be const.
   template <typename AnyOptions, typename Use>

@@ -12,7 +12,7 @@
 
 namespace dryfit {
 
-std::string Option::keyword() const { return join(split(name, '-'), "_"); }
+std::string keyword_of(const std::string& name) { return join(split(name, '-'), "_"); }
 
 void Option::read(Options& options, std::string_view text) const {
   if (name == "rank") {
