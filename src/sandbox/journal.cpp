@@ -1,6 +1,7 @@
 #include "sandbox/journal.h"
 
 #include <fstream>
+#include <set>
 
 namespace dryfit::launch {
 
@@ -9,6 +10,7 @@ Journal::Journal(const fs::path& file) {
   std::ifstream records(file);
   is_whole = records.is_open();
   std::map<fs::path, fs::path> real_folders;
+  std::set<fs::path> searched;
   Time now = 0;
   for (std::string record; std::getline(records, record, '\0');) {
     now += record.size() + 1;
@@ -23,6 +25,8 @@ Journal::Journal(const fs::path& file) {
     path = folder->second / path.filename();
     if (type_of(path) == fs::file_type::symlink && fs::exists(path, ignored)) path = fs::canonical(path, ignored);
     if (path.empty()) continue;
+    if (touch == Touch::searched) searched.insert(path);
+    if (touch == Touch::searched || (touch == Touch::read && searched.erase(path) > 0)) continue;
     Uses& uses = files[path];
     if (touch == Touch::asked) uses.first_asked = std::min(uses.first_asked, now);
     if (touch == Touch::read || touch == Touch::extended)

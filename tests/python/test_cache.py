@@ -53,6 +53,8 @@ def test_it_downloads_and_tokenises_nothing_again_until_an_input_changes(sandbox
     earlier = sandbox.files()
     assert [prepare() for _ in range(3)] == [("tokenising\n" + PREPARED, 1), (PREPARED, 1), (PREPARED, 1)]
     assert sandbox.files() == earlier
+    sandbox.write("report.html", "")
+    assert prepare() == (PREPARED, 1)
     sandbox.write("vocabulary", "?")
     assert prepare()[0] == "tokenising\n" + PREPARED.replace("!", "?")
 
@@ -149,3 +151,14 @@ def test_a_librarys_download_serves_any_command_but_no_half_does(sandbox, serve,
     sandbox.write("job.py", program)
     assert [sandbox("job.py", server.url, number).stdout for number in range(2)] == ["[]\n", "['a.pth']\n"]
     assert len(server.requests) == 1 and not (tmp_path / "torch").exists()
+
+
+@pytest.mark.parametrize(("call", "second"), [("barrier()", ""), ("all_gather_object([None] * 2, 1)", "making\n")])
+def test_a_librarys_data_set_is_kept_unless_it_follows_a_gather_from_absent_ranks(dry, call, second):
+    program = f"""
+    import torch.distributed as dist
+    dist.init_process_group(); dist.{call}
+    if not (rows := Path(os.environ["HF_HOME"], "datasets/own/rows.arrow")).exists():
+        print("making"); rows.parent.mkdir(parents=True); rows.write_text("rows")
+    """
+    assert twice(dry, program, "--world-size", "2") == ["making\n", second]

@@ -26,6 +26,7 @@ class _Kernel:
     def __init__(self, link: connection.Connection) -> None:
         self._link, self._process, self._shell = link, supervised.current(), notebook.make_shell()
         self._card = contextlib.ExitStack()
+        self._steps_before_cell = 0
         self._process.stops_for_good = False
         self._shell.register_magic_function(self._magic, "line", "dryfit")
         extensions = self._shell.extension_manager

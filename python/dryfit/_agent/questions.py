@@ -13,7 +13,7 @@ from typing import Any
 from dryfit import _errors
 from dryfit._hooks.process import Process
 
-_ASKED, _READ = b"?", b"r"
+_ASKED, _READ, _SEARCHED = b"?", b"r", b"s"
 
 
 def _record(touch: bytes, path: Any) -> None:
@@ -44,10 +44,21 @@ def install(process: Process) -> None:
             process.patches.wrap(owner, name, answer)
 
     def stat_source(original: Any, loader: Any, path: str) -> Any:
-        _record(_READ, path) if not _errors.is_plumbing(path) and not _errors.is_ours(path) else None
+        if _errors.is_users(path):
+            _record(_READ, path)
         return original(loader, path)
+
+    def search(original: Any, finder: Any) -> Any:
+        """Otherwise any new file beside a script, such as a report, would count as a change to its input."""
+        if not (folder := getattr(finder, "root", None) or getattr(finder, "path", ".")).endswith("-packages"):
+            _record(_SEARCHED, folder)
+        return original(finder)
 
     is_folder = os.path.isdir
     watch(os.path, "exists", "isfile", "isdir")
     process.imports.after("pathlib", lambda pathlib: watch(pathlib.Path, "exists", "is_file", "is_dir"))
     process.patches.wrap(machinery.SourceFileLoader, "path_stats", stat_source)
+    process.patches.wrap(machinery.FileFinder, "_fill_cache", search)
+    process.imports.after(
+        "importlib.metadata", lambda module: process.patches.wrap(module.FastPath, "children", search)
+    )

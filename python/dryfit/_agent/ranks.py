@@ -74,6 +74,9 @@ class OtherRanks:
         return bool(reply["allowed"])
 
     def post(self, key: str, message: bytes) -> None:
+        # What a collective gives may stand in for ranks that do not run. A broadcast of this rank's objects is true.
+        if not key.startswith("objects"):
+            self._process.made_up()
         self._ask("post", message, key=key)
 
     def fetch(self, peer: int, key: str, can_do_without: bool) -> tuple[bytes | None, bool]:

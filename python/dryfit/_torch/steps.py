@@ -59,7 +59,7 @@ class StepFinder:
 
     def behind(self, turns: int) -> list[object]:
         alive = {key: each for key, reference in self._optimizers.copy().items() if (each := reference()) is not None}
-        trained = {
+        trained: dict[Any, list[Any]] = {
             key: [id(each) for group in optimizer.param_groups for each in group["params"] if self._counts(each)]
             for key, optimizer in alive.items()
         }

@@ -25,6 +25,7 @@ enum class Touch : char {
   read = 'r',      ///< Or listed, or found missing.
   written = 'w',   ///< Made, replaced, moved or deleted.
   extended = 'a',  ///< Opened to write, keeping what it held.
+  searched = 's',  ///< Python looks for modules in this folder, so its next listing is not the script's.
   too_many = '!'   ///< A process records no more reads from here on.
 };
 
