@@ -74,7 +74,8 @@ Decision judge_local(pid_t caller, const Call& call) {
   }
   // Seen from here, the command's own sockets either do not exist or lie in its scratch folder.
   std::error_code error;
-  const fs::path folder = fs::read_symlink(fmt::format("/proc/{}/cwd", caller), error);
+  const fs::path root = fs::read_symlink(fmt::format("/proc/{}/root", caller), error);
+  const fs::path folder = "/" / fs::read_symlink(fmt::format("/proc/{}/cwd", caller), error).lexically_relative(root);
   const fs::path path = fs::canonical(folder / name.substr(0, name.find('\0')), error);
   if (error || !fs::is_socket(path, error) || launch::is_within(path, settings().scratch)) return passed();
   if (!is_open && !is_harmless(path.native())) return refuse_connection(path);
