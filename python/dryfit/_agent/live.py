@@ -72,7 +72,6 @@ def _variables_of(shell: Any) -> tuple[bytes, list[str]]:
 class _Extension:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
-        self._run_here = shell.run_code
         self._start("reads")
         shell.run_code = self._run_code
         shell.events.register("post_run_cell", self._end_cell)
