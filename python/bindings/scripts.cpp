@@ -27,8 +27,8 @@ void call_at_exit(int status, void* callback) {
 
 void bind_scripts(py::module_& module) {
   const auto package = py::module_::import("dryfit").attr("__file__").cast<std::filesystem::path>().parent_path();
-  launch::set_python({py::module_::import("sys").attr("executable").cast<std::filesystem::path>(), package,
-                      std::string(kTorchVersion)});
+  command::set_python({py::module_::import("sys").attr("executable").cast<std::filesystem::path>(), package,
+                       std::string(kTorchVersion)});
   module.def(
       "run",
       [](const std::vector<std::string>& command, const cli::Request& request) {
@@ -46,7 +46,7 @@ void bind_scripts(py::module_& module) {
   module.def("deserialize", [](std::string text) {
     return std::make_shared<Recording>(SavedFile(std::move(text), "a Recording").recording());
   });
-  module.def("own_folder", launch::own_folder);
+  module.def("own_folder", sandbox::own_folder);
   module.def("has_contents", [](const py::handle& storage) { return has_contents(THPStorage_Unpack(storage.ptr())); });
   module.def("leave_without_contents", leave_without_contents, py::arg("tensor"), py::arg("whatever_its_size") = false);
   module.def("at_exit_by_compiled_code",

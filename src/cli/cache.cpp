@@ -9,18 +9,18 @@
 namespace dryfit::cli {
 namespace {
 
-class CacheCommand final : public Command {
+class CacheCommand final : public Subcommand {
  public:
   void declare(Parser& parser) override {
     parser.flag("--clear", clear_, "Delete all of it, and the scratch folders of earlier runs");
   }
 
   int run() override {
-    launch::Cache cache;
+    sandbox::Cache cache;
     if (clear_) cache.clear();
     const auto [bytes, limit_bytes] = cache.size();
     print(fmt::format("The cache in {} holds {}, of at most {}. DRYFIT_CACHE_SIZE sets that limit.",
-                      printable(launch::own_folder().string()), format_bytes(bytes), format_bytes(limit_bytes)));
+                      printable(sandbox::own_folder().string()), format_bytes(bytes), format_bytes(limit_bytes)));
     return 0;
   }
 
@@ -30,6 +30,6 @@ class CacheCommand final : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> cache_command() { return std::make_unique<CacheCommand>(); }
+std::unique_ptr<Subcommand> cache_command() { return std::make_unique<CacheCommand>(); }
 
 }  // namespace dryfit::cli

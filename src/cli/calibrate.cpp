@@ -10,7 +10,7 @@
 namespace dryfit::cli {
 namespace {
 
-class CalibrateCommand final : public Command {
+class CalibrateCommand final : public Subcommand {
  public:
   void declare(Parser& parser) override {
     parser.output_option(
@@ -44,6 +44,6 @@ class CalibrateCommand final : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> calibrate_command() { return std::make_unique<CalibrateCommand>(); }
+std::unique_ptr<Subcommand> calibrate_command() { return std::make_unique<CalibrateCommand>(); }
 
 }  // namespace dryfit::cli

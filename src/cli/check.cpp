@@ -9,7 +9,7 @@
 namespace dryfit::cli {
 namespace {
 
-class CheckCommand final : public Command {
+class CheckCommand final : public Subcommand {
  public:
   void declare(Parser& parser) override {
     parser.arguments("MODEL", models_, kModelForms, /*required=*/false);
@@ -53,6 +53,6 @@ class CheckCommand final : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> check_command() { return std::make_unique<CheckCommand>(); }
+std::unique_ptr<Subcommand> check_command() { return std::make_unique<CheckCommand>(); }
 
 }  // namespace dryfit::cli

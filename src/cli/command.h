@@ -52,27 +52,27 @@ class Parser {
   bool needs_dashes_ = false;
 };
 
-class Command {
+class Subcommand {
  public:
-  virtual ~Command() = default;
+  virtual ~Subcommand() = default;
   virtual void declare(Parser& parser) = 0;
   /// Returns the exit status. Errors are thrown, and `main` reports them.
   virtual int run() = 0;
 };
 
-std::unique_ptr<Command> cache_command();
-std::unique_ptr<Command> calibrate_command();
-std::unique_ptr<Command> check_command();
-std::unique_ptr<Command> compare_command();
-std::unique_ptr<Command> estimate_command();
-std::unique_ptr<Command> fit_command();
-std::unique_ptr<Command> gpus_command();
-std::unique_ptr<Command> operator_command();
-std::unique_ptr<Command> profile_command();
-std::unique_ptr<Command> measure_command();
-std::unique_ptr<Command> replay_command();
-std::unique_ptr<Command> report_command();
-std::unique_ptr<Command> run_command();
+std::unique_ptr<Subcommand> cache_command();
+std::unique_ptr<Subcommand> calibrate_command();
+std::unique_ptr<Subcommand> check_command();
+std::unique_ptr<Subcommand> compare_command();
+std::unique_ptr<Subcommand> estimate_command();
+std::unique_ptr<Subcommand> fit_command();
+std::unique_ptr<Subcommand> gpus_command();
+std::unique_ptr<Subcommand> operator_command();
+std::unique_ptr<Subcommand> profile_command();
+std::unique_ptr<Subcommand> measure_command();
+std::unique_ptr<Subcommand> replay_command();
+std::unique_ptr<Subcommand> report_command();
+std::unique_ptr<Subcommand> run_command();
 
 inline constexpr auto kModelForms =
     "builtin:NAME, torchvision:NAME, timm:NAME, hf:ID|FOLDER|FILE.json, diffusers:ID|FOLDER or FILE.py:FUNCTION";

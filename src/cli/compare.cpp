@@ -6,7 +6,7 @@
 namespace dryfit::cli {
 namespace {
 
-class CompareCommand final : public Command {
+class CompareCommand final : public Subcommand {
  public:
   void declare(Parser& parser) override {
     parser.argument("BEFORE", before_, "A Recording, which estimate and run write with --save");
@@ -34,6 +34,6 @@ class CompareCommand final : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> compare_command() { return std::make_unique<CompareCommand>(); }
+std::unique_ptr<Subcommand> compare_command() { return std::make_unique<CompareCommand>(); }
 
 }  // namespace dryfit::cli

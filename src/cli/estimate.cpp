@@ -6,7 +6,7 @@
 namespace dryfit::cli {
 namespace {
 
-class EstimateCommand final : public Command {
+class EstimateCommand final : public Subcommand {
  public:
   void declare(Parser& parser) override {
     parser.argument("MODEL", model_, kModelForms);
@@ -51,6 +51,6 @@ class EstimateCommand final : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> estimate_command() { return std::make_unique<EstimateCommand>(); }
+std::unique_ptr<Subcommand> estimate_command() { return std::make_unique<EstimateCommand>(); }
 
 }  // namespace dryfit::cli

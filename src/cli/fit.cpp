@@ -6,7 +6,7 @@
 namespace dryfit::cli {
 namespace {
 
-class FitCommand final : public Command {
+class FitCommand final : public Subcommand {
  public:
   void declare(Parser& parser) override {
     parser.arguments("MODEL", models_, kModelForms, /*required=*/false);
@@ -64,6 +64,6 @@ class FitCommand final : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> fit_command() { return std::make_unique<FitCommand>(); }
+std::unique_ptr<Subcommand> fit_command() { return std::make_unique<FitCommand>(); }
 
 }  // namespace dryfit::cli

@@ -5,7 +5,7 @@
 namespace dryfit::cli {
 namespace {
 
-class GpusCommand final : public Command {
+class GpusCommand final : public Subcommand {
  public:
   void declare(Parser& parser) override {
     parser.arguments("NAME", names_, "Show only these", /*required=*/false);
@@ -28,6 +28,6 @@ class GpusCommand final : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> gpus_command() { return std::make_unique<GpusCommand>(); }
+std::unique_ptr<Subcommand> gpus_command() { return std::make_unique<GpusCommand>(); }
 
 }  // namespace dryfit::cli

@@ -89,7 +89,7 @@ struct NeedsTorch {};
 struct Entry {
   const char* name;
   const char* summary;
-  std::unique_ptr<Command> (*make)();
+  std::unique_ptr<Subcommand> (*make)();
 };
 
 constexpr std::array kCommands = {
@@ -138,7 +138,7 @@ int run(int argc, const char* const* argv) {
   app.set_version_flag("--version", fmt::format("dryfit {} (torch {})", embedded::version, host().torch_version));
   app.require_subcommand(1);
   std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
-  std::map<std::string, std::unique_ptr<Command>> commands;
+  std::map<std::string, std::unique_ptr<Subcommand>> commands;
   for (const Entry& entry : kCommands) {
     Parser parser(*app.add_subcommand(entry.name, entry.summary));
     (commands[entry.name] = entry.make())->declare(parser);
@@ -193,7 +193,7 @@ std::optional<int> run_command_line(int argc, const char* const* argv) {
 /// How the Python package starts a command before it has imported torch. Returns -1 if the command needs torch.
 extern "C" int dryfit_start(int argc, const char* const* argv, const char* python, const char* package,
                             const char* torch_version, const char* plotly_js) {
-  launch::set_python({python, package, torch_version});
+  command::set_python({python, package, torch_version});
   host().torch_version = torch_version;
   set_plotly_js(plotly_js);
   return run_command_line(argc, argv).value_or(-1);

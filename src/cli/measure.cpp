@@ -11,7 +11,7 @@
 namespace dryfit::cli {
 namespace {
 
-class MeasureCommand final : public Command {
+class MeasureCommand final : public Subcommand {
  public:
   void declare(Parser& parser) override {
     parser.arguments("MODEL", models_, "One or more models, as for estimate");
@@ -47,6 +47,6 @@ class MeasureCommand final : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> measure_command() { return std::make_unique<MeasureCommand>(); }
+std::unique_ptr<Subcommand> measure_command() { return std::make_unique<MeasureCommand>(); }
 
 }  // namespace dryfit::cli

@@ -25,7 +25,7 @@ void add_sizes(std::vector<std::int64_t>& sizes, const std::string& word) {
   for (const std::string& part : grouped ? std::vector{word} : parts) sizes.push_back(parse_integer("--size", part));
 }
 
-class OperatorCommand final : public Command {
+class OperatorCommand final : public Subcommand {
  public:
   void declare(Parser& parser) override {
     parser.argument(
@@ -69,6 +69,6 @@ class OperatorCommand final : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> operator_command() { return std::make_unique<OperatorCommand>(); }
+std::unique_ptr<Subcommand> operator_command() { return std::make_unique<OperatorCommand>(); }
 
 }  // namespace dryfit::cli

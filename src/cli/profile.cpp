@@ -14,7 +14,7 @@
 namespace dryfit::cli {
 namespace {
 
-class ProfileCommand final : public Command {
+class ProfileCommand final : public Subcommand {
  public:
   void declare(Parser& parser) override {
     parser.arguments(
@@ -162,6 +162,6 @@ class ProfileCommand final : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> profile_command() { return std::make_unique<ProfileCommand>(); }
+std::unique_ptr<Subcommand> profile_command() { return std::make_unique<ProfileCommand>(); }
 
 }  // namespace dryfit::cli

@@ -10,7 +10,7 @@
 namespace dryfit::cli {
 namespace {
 
-class ReplayCommand final : public Command {
+class ReplayCommand final : public Subcommand {
  public:
   void declare(Parser& parser) override {
     parser.argument("SNAPSHOT", file_, "A torch.cuda.memory._dump_snapshot file, or a trace of JSON lines");
@@ -43,6 +43,6 @@ class ReplayCommand final : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> replay_command() { return std::make_unique<ReplayCommand>(); }
+std::unique_ptr<Subcommand> replay_command() { return std::make_unique<ReplayCommand>(); }
 
 }  // namespace dryfit::cli

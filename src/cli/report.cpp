@@ -6,7 +6,7 @@
 namespace dryfit::cli {
 namespace {
 
-class ReportCommand final : public Command {
+class ReportCommand final : public Subcommand {
  public:
   void declare(Parser& parser) override {
     parser.argument("FILE", file_, "What estimate, run, measure, profile or operator wrote with --save");
@@ -34,6 +34,6 @@ class ReportCommand final : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> report_command() { return std::make_unique<ReportCommand>(); }
+std::unique_ptr<Subcommand> report_command() { return std::make_unique<ReportCommand>(); }
 
 }  // namespace dryfit::cli

@@ -9,7 +9,7 @@
 namespace dryfit::cli {
 namespace {
 
-class RunCommand final : public Command {
+class RunCommand final : public Subcommand {
  public:
   void declare(Parser& parser) override {
     parser.rest("COMMAND", command_,
@@ -52,6 +52,6 @@ class RunCommand final : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> run_command() { return std::make_unique<RunCommand>(); }
+std::unique_ptr<Subcommand> run_command() { return std::make_unique<RunCommand>(); }
 
 }  // namespace dryfit::cli

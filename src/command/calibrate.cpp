@@ -15,8 +15,8 @@ namespace {
 constexpr auto kTimingModule = "dryfit._agent.kernel_timings";
 
 std::vector<TimedWork> time_real_kernels(const std::vector<std::string>& words, Gpu& gpu) {
-  const launch::Outcome outcome =
-      launch::execute({.words = words, .module = kTimingModule, .settings = Json::object()});
+  const command::Outcome outcome =
+      command::execute({.words = words, .module = kTimingModule, .settings = Json::object()});
   if (outcome.interrupted) throw Interrupted();
   if (outcome.results.empty() || outcome.results[0].fields.is_null()) {
     throw Error("The kernels could not be timed. They need a CUDA build of torch, and an idle card with 3 GiB free.");
@@ -47,7 +47,7 @@ Calibration calibrate() {
   Calibration result = solve_calibration(*twin.estimate.recording, work);
   result.gpu.sources["calibration"] =
       fmt::format("Times use {} parameters that dryfit {} measured on this card and its host, with torch {}.",
-                  result.gpu.time_parameters.size(), embedded::version, launch::python().torch_version);
+                  result.gpu.time_parameters.size(), embedded::version, command::python().torch_version);
   return result;
 }
 

@@ -15,7 +15,7 @@ namespace {
 /// That of the process that reserved the most.
 std::optional<RealRun> read_real_run(const std::filesystem::path& folder) {
   std::optional<RealRun> worst;
-  for (const std::filesystem::path& file : launch::entries_of(folder)) {
+  for (const std::filesystem::path& file : sandbox::entries_of(folder)) {
     if (file.extension() != ".recording") continue;
     const std::optional<RealRun> run = Recording::load(file).real_run;
     if (run && (!worst || run->peak_reserved_bytes > worst->peak_reserved_bytes)) worst = run;
@@ -29,15 +29,12 @@ Estimate check_command(const std::vector<std::string>& command, const RunOptions
   if (options.device.allocator) {
     throw UsageError("The real GPU takes its allocator's settings from PYTORCH_ALLOC_CONF. Set that, for both.");
   }
-  if (options.as_torchrun || options.device.job.world_size > 1) {
-    throw UsageError("--world-size starts no real ranks. Check the launch line itself: dryfit check -- torchrun ...");
-  }
   machine_gpu();
   RunOptions twin = options;
   twin.length = RunLength::exact_steps;
   const RunResult predicted = run(command, twin);
   auto recording = std::make_shared<Recording>(*predicted.estimate.recording);
-  const launch::Outcome outcome = launch::execute(
+  const command::Outcome outcome = command::execute(
       {.words = command,
        .network = options.network,
        .module = "dryfit._agent.checked",
@@ -48,7 +45,13 @@ Estimate check_command(const std::vector<std::string>& command, const RunOptions
     throw Error(
         fmt::format("The command ended with status {}, and had not used the real GPU. See that it trains there "
                     "without dryfit.{}",
-                    outcome.status, launch::about_refused_connection(outcome.outside)));
+                    outcome.status, command::about_refused_connection(outcome.outside)));
+  }
+  // It is meant for a script that starts its own ranks, as with mp.spawn.
+  if (std::ssize(outcome.results) < options.device.job.world_size) {
+    throw UsageError(fmt::format(
+        "--world-size starts no real ranks, and {} trained. Check the launch line itself: dryfit check -- torchrun ...",
+        outcome.results.size()));
   }
   recording->files = outcome.files;  // Those of the real run, which may hold real checkpoints.
   recording->outside = outcome.outside;

@@ -12,7 +12,7 @@
 
 // Runs a user's own launch line in a sandbox, with a module of ours in each of its Python processes. It knows nothing
 // of the virtual GPU.
-namespace dryfit::launch {
+namespace dryfit::command {
 
 struct Python {
   std::filesystem::path interpreter;
@@ -62,4 +62,4 @@ std::string about_refused_connection(const std::vector<KeptIn>& outside);
 /// The command as one line, with its secrets hidden.
 std::string title_of(const std::vector<std::string>& words);
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::command

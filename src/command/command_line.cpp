@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "dryfit/error.h"
 
-namespace dryfit::launch {
+namespace dryfit::command {
 namespace {
 
 namespace fs = std::filesystem;
@@ -78,4 +78,4 @@ Words program_for(const Words& words, const fs::path& python) {
   return joined({find_program(words[0], python)}, {words.begin() + 1, words.end()});
 }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::command

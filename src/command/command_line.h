@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace dryfit::launch {
+namespace dryfit::command {
 
 /// The program to start, by its path, and its arguments. Throws UsageError if the words name nothing that can run.
 std::vector<std::string> program_for(const std::vector<std::string>& words, const std::filesystem::path& python);
@@ -12,4 +12,4 @@ std::vector<std::string> program_for(const std::vector<std::string>& words, cons
 /// PATH, with Python's own folder first.
 std::string search_path(const std::filesystem::path& python);
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::command

@@ -4,11 +4,11 @@
 #include "dryfit/run.h"
 
 // The parts of `run` that a search over a command uses too.
-namespace dryfit::launch {
+namespace dryfit::command {
 
 /// Checks the options, and gives the command that runs `words` with them.
 Command dry_run_of(const std::vector<std::string>& words, const RunOptions& options);
 
 RunResult conclude(const std::vector<std::string>& words, const RunOptions& options, Outcome outcome);
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::command

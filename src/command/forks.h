@@ -5,7 +5,7 @@
 
 #include "command/protocol.h"
 
-namespace dryfit::launch {
+namespace dryfit::command {
 
 /// The tasks of one fork server: a process that has imported a program's libraries, and forks to run it.
 /// dryfit/_agent/fork_server.py says what a task may hold.
@@ -46,4 +46,4 @@ class Forks {
   bool is_closed_ = false;
 };
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::command

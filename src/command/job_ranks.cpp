@@ -10,7 +10,7 @@
 #include "core/analysis/analysis.h"
 #include "core/analysis/members.h"
 
-namespace dryfit::launch {
+namespace dryfit::command {
 namespace {
 
 /// Equal for ranks that no report could tell apart.
@@ -96,4 +96,4 @@ Recording gather_ranks(std::vector<Recording> ranks, const Job& asked) {
   return led_by(leader, std::move(kinds));
 }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::command

@@ -5,7 +5,7 @@
 #include "dryfit/error.h"
 #include "sandbox/gate/contract.h"
 
-namespace dryfit::launch {
+namespace dryfit::command {
 namespace {
 
 /// True once the asker has written all.
@@ -51,10 +51,10 @@ std::optional<Message> decode(std::string_view bytes) {
 }
 
 Listener::Listener(const std::string& name)
-    : socket_(checked(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "making a socket")) {
+    : socket_(sandbox::checked(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "making a socket")) {
   const gate::AbstractAddress address(name);
-  checked(::bind(socket_.number(), address.get(), address.size), "naming a socket");
-  checked(::listen(socket_.number(), SOMAXCONN), "listening on a socket");
+  sandbox::checked(::bind(socket_.number(), address.get(), address.size), "naming a socket");
+  sandbox::checked(::listen(socket_.number(), SOMAXCONN), "listening on a socket");
 }
 
 void Listener::serve(const Handler& handler, int other, int milliseconds) {
@@ -64,7 +64,7 @@ void Listener::serve(const Handler& handler, int other, int milliseconds) {
   for (;;) {
     auto socket = std::make_shared<Descriptor>(::accept4(socket_.number(), nullptr, nullptr, SOCK_CLOEXEC));
     if (socket->number() < 0) break;
-    if (const pid_t process = trusted_peer_of(*socket)) askers_.push_back({socket, process});
+    if (const pid_t process = sandbox::trusted_peer_of(*socket)) askers_.push_back({socket, process});
   }
   for (auto next = askers_.begin(); next != askers_.end();) {
     const auto asker = next++;
@@ -75,4 +75,4 @@ void Listener::serve(const Handler& handler, int other, int milliseconds) {
   }
 }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::command

@@ -16,7 +16,10 @@
 // A process connects to the supervisor's socket, writes one request, and reads one reply. Each is a line of JSON and
 // then a payload of so many "bytes". A request's line names it under "request". A connection for each request keeps
 // the protocol safe across threads, forks and signal handlers, and no part of it needs room on a disk.
-namespace dryfit::launch {
+namespace dryfit::command {
+
+namespace fs = std::filesystem;
+using sandbox::Descriptor;
 
 /// Names the socket, which is no file.
 inline constexpr const char* kSocketVariable = "DRYFIT_RUN_SOCKET";
@@ -89,4 +92,4 @@ class Listener {
   std::list<Asker> askers_;
 };
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::command

@@ -6,7 +6,7 @@
 
 #include "dryfit/job.h"
 
-namespace dryfit::launch {
+namespace dryfit::command {
 
 RankHub::RankHub(std::int64_t first_rank, Json programs, std::optional<fs::path> outputs)
     : first_rank_(first_rank), programs_(std::move(programs)), outputs_(std::move(outputs)) {}
@@ -124,4 +124,4 @@ void RankHub::show_failure(std::int64_t rank) const {
   for (const std::string& line : last) fmt::print(stderr, "{}\n", line);
 }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::command

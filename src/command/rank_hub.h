@@ -4,7 +4,7 @@
 
 #include "command/forks.h"
 
-namespace dryfit::launch {
+namespace dryfit::command {
 
 /// Starts a job's other ranks as they are needed, and passes their messages on.
 class RankHub {
@@ -49,4 +49,4 @@ class RankHub {
   std::set<std::int64_t> left_alone_;
 };
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::command

@@ -13,7 +13,7 @@
 #include "command/command.h"
 #include "command/dry_run.h"
 #include "command/job_ranks.h"
-#include "core/analysis/analysis.h"
+#include "core/analysis/members.h"
 #include "core/gpu/gpu_json.h"
 #include "core/recording/recording_file.h"
 #include "dryfit/allocator_settings.h"
@@ -78,7 +78,7 @@ Json settings_of(const RunOptions& options) {
            options.length == RunLength::first_steps || options.length == RunLength::look_ahead}};
 }
 
-std::vector<GpuProcess> read_results(std::vector<launch::ProcessResult> results) {
+std::vector<GpuProcess> read_results(std::vector<command::ProcessResult> results) {
   std::vector<GpuProcess> processes;
   for (auto& [name, fields, payload] : results) {
     if (fields.is_null()) {
@@ -145,7 +145,7 @@ GpuProcess join_job(const std::vector<GpuProcess>& results, const Job& asked) {
     joined.end = result.end;
     if (result.end == "failed" && !result.was_left_alone && !rank.out_of_memory) failed.push_back(rank.job.rank);
   }
-  *joined.recording = launch::gather_ranks(std::move(ranks), asked);
+  *joined.recording = command::gather_ranks(std::move(ranks), asked);
   joined.recording->cut_short = !joined.went_on();
   std::ranges::sort(failed);
   if (!failed.empty()) warn(*joined.recording, fmt::format("The script failed on rank {}.", fmt::join(failed, ", ")));
@@ -176,7 +176,7 @@ std::vector<GpuProcess> by_job(std::vector<GpuProcess> processes, const Job& ask
 std::shared_ptr<Recording> empty_recording(const RunOptions& options) {
   auto recording = std::make_shared<Recording>();
   recording->dryfit_version = embedded::version;
-  recording->torch_version = launch::python().torch_version;
+  recording->torch_version = command::python().torch_version;
   recording->gpu = find_gpu(options.device.gpu);
   recording->memory_limit_bytes =
       options.device.memory.empty() ? recording->gpu.memory_bytes : parse_memory(options.device.memory);
@@ -186,12 +186,11 @@ std::shared_ptr<Recording> empty_recording(const RunOptions& options) {
 /// The Recording of the process that needed the most, with what became of the others.
 std::shared_ptr<Recording> worst_of(const std::vector<GpuProcess>& results, const RunOptions& options) {
   const GpuProcess* worst = nullptr;
-  std::pair<bool, std::int64_t> most;
+  Neediness most;
   std::size_t count = 0;
   for (const GpuProcess& result : results) {
     if (!result.recording) continue;
-    const std::pair need{result.recording->out_of_memory.has_value(),
-                         find_peaks(*result.recording).peak_reserved_bytes};
+    const Neediness need = neediness_of(*result.recording);
     if (++count == 1 || need > most) std::tie(worst, most) = std::pair(&result, need);
   }
   const std::shared_ptr<Recording> recording = worst != nullptr ? worst->recording : empty_recording(options);
@@ -211,7 +210,7 @@ std::shared_ptr<Recording> worst_of(const std::vector<GpuProcess>& results, cons
 
 }  // namespace
 
-launch::Command launch::dry_run_of(const std::vector<std::string>& words, const RunOptions& options) {
+command::Command command::dry_run_of(const std::vector<std::string>& words, const RunOptions& options) {
   check_options(words, options);
   return {.words = words,
           .network = options.network,
@@ -221,10 +220,10 @@ launch::Command launch::dry_run_of(const std::vector<std::string>& words, const 
           .files = {{"gpu.json", dump_json(gpu_to_json(find_gpu(options.device.gpu)))}}};
 }
 
-RunResult launch::conclude(const std::vector<std::string>& words, const RunOptions& options, Outcome outcome) {
+RunResult command::conclude(const std::vector<std::string>& words, const RunOptions& options, Outcome outcome) {
   const std::shared_ptr<Recording> recording =
       worst_of(by_job(read_results(std::move(outcome.results)), options.device.job), options);
-  const Secrets secrets(words, current_variables());
+  const Secrets secrets(words, sandbox::current_variables());
   hide_secrets(*recording, secrets);
   recording->title = secrets.command();
   recording->outside = outcome.outside;
@@ -238,7 +237,7 @@ RunResult launch::conclude(const std::vector<std::string>& words, const RunOptio
 }
 
 RunResult run(const std::vector<std::string>& command, const RunOptions& options) {
-  return launch::conclude(command, options, launch::execute(launch::dry_run_of(command, options)));
+  return command::conclude(command, options, command::execute(command::dry_run_of(command, options)));
 }
 
 }  // namespace dryfit

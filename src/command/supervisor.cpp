@@ -12,7 +12,7 @@
 #include "dryfit/error.h"
 #include "steps/stopping.h"
 
-namespace dryfit::launch {
+namespace dryfit::command {
 namespace {
 
 // Requests and the command's end wake the supervisor at once. Only the ends of other processes are looked for.
@@ -42,10 +42,10 @@ bool has_gone(pid_t& process) {
   return true;
 }
 
-Reuse::Identity identity_of(const Command& command, const Variables& variables) {
-  Reuse::Identity identity{.is_real_run = command.is_real_run, .card = dump_json(command.files, -1)};
+sandbox::Reuse::Identity identity_of(const Command& command, const sandbox::Variables& variables) {
+  sandbox::Reuse::Identity identity{.is_real_run = command.is_real_run, .card = dump_json(command.files, -1)};
   if (!command.reuses_scripts_files) return identity;
-  Variables lasting = variables;
+  sandbox::Variables lasting = variables;
   for (const char* name : {"_", "OLDPWD", "SHLVL", "COLUMNS", "LINES"}) lasting.erase(name);
   identity.card += dump_json(command.settings.value("memory", Json()), -1);
   identity.command = dump_json(
@@ -91,30 +91,32 @@ std::string about_refused_connection(const std::vector<KeptIn>& outside) {
   return fmt::format(" A connection to {} was refused; --network open allows it.", printable(refused->target));
 }
 
-std::string title_of(const std::vector<std::string>& words) { return Secrets(words, current_variables()).command(); }
+std::string title_of(const std::vector<std::string>& words) {
+  return Secrets(words, sandbox::current_variables()).command();
+}
 
 std::vector<std::string> program_of(const Command& command) {
   if (python().interpreter.empty())
     throw UsageError("Running a script needs Python, and this program has none. Use the dryfit command.");
-  if (std::getenv(kExchangeVariable) != nullptr)
+  if (std::getenv(sandbox::kExchangeVariable) != nullptr)
     throw UsageError("This command is already running under dryfit. Leave out the inner dryfit.");
   return program_for(command.words, python().interpreter);
 }
 
 Supervisor::Supervisor(Command command)
     : command_(std::move(command)),
-      secrets_(command_.words, current_variables()),
+      secrets_(command_.words, sandbox::current_variables()),
       signals_(std::make_unique<SignalCatcher>()) {
   for (const auto& [name, contents] : command_.files) write_file(folder() / name, contents, /*overwrite=*/false);
-  Variables variables = current_variables();
-  const Reuse::Identity identity = identity_of(command_, variables);
+  sandbox::Variables variables = sandbox::current_variables();
+  const sandbox::Reuse::Identity identity = identity_of(command_, variables);
   variables["PATH"] = search_path(python().interpreter);
   variables[kSocketVariable] = scratch_.socket_name();
   // In a checkout, the compiled part of the package is apart from its sources.
   variables["DRYFIT_RUN_SOURCES"] = python().package.parent_path();
-  variables["DRYFIT_RUN_BINARIES"] = library_folder().parent_path().parent_path();
-  sandbox_ = std::make_unique<Sandbox>(scratch_, program_of(command_), variables,
-                                       python().package / "_agent" / "startup", command_.network, identity);
+  variables["DRYFIT_RUN_BINARIES"] = sandbox::library_folder().parent_path().parent_path();
+  sandbox_ = std::make_unique<sandbox::Sandbox>(scratch_, program_of(command_), variables,
+                                                python().package / "_agent" / "startup", command_.network, identity);
 }
 
 Supervisor::~Supervisor() {
@@ -123,7 +125,7 @@ Supervisor::~Supervisor() {
   try {
     sandbox_->processes().end();
     sandbox_->finish(/*has_failed=*/false);
-    remove_tree(scratch_.kept());
+    sandbox::remove_tree(scratch_.kept());
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): then it is not kept.
   }
 }
@@ -160,10 +162,10 @@ Message Supervisor::answer(pid_t sender, Request request, Message message) {
       add_once(skipped_, {fields.at("kind"), fields.at("target")});
       return {};
     case Request::doubt:
-      sandbox_->begin(fields.at("values") == true ? Doubt::values : Doubt::work);
+      sandbox_->begin(fields.at("values") == true ? sandbox::Doubt::values : sandbox::Doubt::work);
       return {};
     case Request::work:
-      sandbox_->begin(Doubt::card);
+      sandbox_->begin(sandbox::Doubt::card);
       workers_[sender] = outcome_.results.size();
       outcome_.results.push_back({secrets_.hide(fields.at("name"))});
       return {};
@@ -198,7 +200,7 @@ Message Supervisor::answer(pid_t sender, Request request, Message message) {
 }
 
 void Supervisor::serve_while(const std::function<bool()>& goes_on) {
-  ProcessTree& processes = sandbox_->processes();
+  sandbox::ProcessTree& processes = sandbox_->processes();
   while (goes_on()) {
     listener_.serve(std::bind_front(&Supervisor::handle, this), processes.status() ? -1 : processes.status_descriptor(),
                     kMillisecondsBetweenLooks);
@@ -229,7 +231,7 @@ Outcome Supervisor::take_outcome() {
 }
 
 Outcome Supervisor::finish() {
-  ProcessTree& processes = sandbox_->processes();
+  sandbox::ProcessTree& processes = sandbox_->processes();
   serve_until([] { return false; });
   steps::Ending ending;
   serve_while([&] {
@@ -239,7 +241,8 @@ Outcome Supervisor::finish() {
     const auto [signal, is_over] = ending.next(std::chrono::steady_clock::now().time_since_epoch(),
                                                {!members.empty(), any_works, !workers_.empty()});
     // After an error or a signal, a closed file may be only half written.
-    if ((is_over || signal != 0) && caught_signal == 0 && processes.status() == 0) sandbox_->begin(Doubt::values);
+    if ((is_over || signal != 0) && caught_signal == 0 && processes.status() == 0)
+      sandbox_->begin(sandbox::Doubt::values);
     if (signal != 0) processes.send(signal);
     return !is_over;
   });
@@ -252,7 +255,7 @@ Outcome Supervisor::finish() {
   const bool ran_out = std::ranges::any_of(outcome.results, [](const ProcessResult& each) {
     return each.fields.is_object() && each.fields.value("ran_out", false);
   });
-  Sandbox::Files files = sandbox_->finish(outcome.status != 0 && !outcome.interrupted && !ran_out);
+  sandbox::Sandbox::Files files = sandbox_->finish(outcome.status != 0 && !outcome.interrupted && !ran_out);
   outcome.files = std::move(files.outcome);
   outcome.was_misled = files.was_misled && !outcome.interrupted;
   for (auto* paths : {&outcome.files.held_back, &outcome.files.spared, &outcome.files.cached}) {
@@ -279,4 +282,4 @@ Outcome execute(const Command& command) {
   return execute(again);
 }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::command

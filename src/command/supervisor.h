@@ -5,7 +5,7 @@
 #include "command/rank_hub.h"
 #include "sandbox/sandbox.h"
 
-namespace dryfit::launch {
+namespace dryfit::command {
 
 /// The program that a command's words start, and its arguments. Throws UsageError if there is none.
 std::vector<std::string> program_of(const Command& command);
@@ -19,7 +19,7 @@ class Supervisor {
   ~Supervisor();
 
   [[nodiscard]] fs::path folder() const { return scratch_.exchange(); }
-  [[nodiscard]] Changes changes() const { return sandbox_->changes(); }
+  [[nodiscard]] sandbox::Changes changes() const { return sandbox_->changes(); }
   /// For a command that is a fork server.
   Forks& trials() { return trials_; }
   void set_settings(Json settings) { command_.settings = std::move(settings); }
@@ -46,10 +46,10 @@ class Supervisor {
 
   Command command_;
   Secrets secrets_;
-  Scratch scratch_;
+  sandbox::Scratch scratch_;
   Listener listener_{scratch_.socket_name()};
   std::unique_ptr<SignalCatcher> signals_;
-  std::unique_ptr<Sandbox> sandbox_;
+  std::unique_ptr<sandbox::Sandbox> sandbox_;
   Forks trials_;
   std::map<std::int64_t, JobOfRanks> jobs_;
   std::map<pid_t, std::size_t> workers_;  // With the place of each one's result.
@@ -57,4 +57,4 @@ class Supervisor {
   std::vector<KeptIn> skipped_;
 };
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::command

@@ -30,7 +30,7 @@ Json profiler_settings(const TimeCommandOptions& options) {
 
 std::vector<Profile> read_profiles(const fs::path& folder, const TimeCommandOptions& options) {
   std::vector<Profile> profiles;
-  for (const fs::path& file : launch::entries_of(folder)) {
+  for (const fs::path& file : sandbox::entries_of(folder)) {
     if (file.extension() != ".profile") continue;
     for (std::string& trace : profiles.emplace_back(Profile::load(file)).traces) {
       const fs::path name = fs::path(trace).filename();
@@ -41,9 +41,9 @@ std::vector<Profile> read_profiles(const fs::path& folder, const TimeCommandOpti
   return profiles;
 }
 
-[[noreturn]] void fail_without_profile(const launch::Outcome& outcome, const Schedule& schedule) {
+[[noreturn]] void fail_without_profile(const command::Outcome& outcome, const Schedule& schedule) {
   std::int64_t most_steps = 0;
-  for (const launch::ProcessResult& result : outcome.results) {
+  for (const command::ProcessResult& result : outcome.results) {
     if (result.fields.contains("steps")) most_steps = std::max(most_steps, result.fields["steps"].get<std::int64_t>());
   }
   if (outcome.interrupted) throw Interrupted();
@@ -58,7 +58,7 @@ std::vector<Profile> read_profiles(const fs::path& folder, const TimeCommandOpti
   if (!outcome.files.scratch_folder.empty()) {
     message += fmt::format(" Its files are in {}.", printable(outcome.files.scratch_folder));
   }
-  throw Error(message + launch::about_refused_connection(outcome.outside));
+  throw Error(message + command::about_refused_connection(outcome.outside));
 }
 
 }  // namespace
@@ -70,12 +70,12 @@ Profile time_command(const std::vector<std::string>& command, const TimeCommandO
   }
   if (options.log_dir) prepare_folder(*options.log_dir, "traces");
   std::vector<Profile> profiles;
-  const launch::Outcome outcome =
-      launch::execute({.words = command,
-                       .network = options.network,
-                       .module = "dryfit._agent.profiled",
-                       .settings = profiler_settings(options),
-                       .read_files = [&](const fs::path& folder) { profiles = read_profiles(folder, options); }});
+  const command::Outcome outcome =
+      command::execute({.words = command,
+                        .network = options.network,
+                        .module = "dryfit._agent.profiled",
+                        .settings = profiler_settings(options),
+                        .read_files = [&](const fs::path& folder) { profiles = read_profiles(folder, options); }});
   if (profiles.empty() || outcome.interrupted) fail_without_profile(outcome, options.schedule);
   Profile profile = std::ranges::max(profiles, {}, [](const Profile& each) {
     return std::reduce(each.step_seconds.begin(), each.step_seconds.end());
@@ -88,7 +88,7 @@ Profile time_command(const std::vector<std::string>& command, const TimeCommandO
   }
   if (outcome.status != 0) notes.push_back(fmt::format("The command failed with status {}.", outcome.status));
   for (const Assumption& note : outcome.notes) notes.push_back(note.text);
-  profile.name = launch::title_of(command);
+  profile.name = command::title_of(command);
   profile.files = outcome.files;
   profile.outside = outcome.outside;
   return profile;

@@ -4,7 +4,7 @@
 #include "command/dry_run.h"
 #include "dryfit/error.h"
 
-namespace dryfit::launch {
+namespace dryfit::command {
 
 void Trials::start(Command command) {
   const std::vector<std::string> program = program_of(command);
@@ -25,9 +25,9 @@ void Trials::serve_until(const std::function<bool()>& is_done) {
 
 // A script might resume from the last trial's checkpoint, or read data that was cut to another length.
 void Trials::plan_clean_up() {
-  const Changes changes = server_->changes();
+  const sandbox::Changes changes = server_->changes();
   const auto may_stay = [](const fs::path& file) {
-    return file.parent_path().filename() == "__pycache__" || is_in_library_cache(file);
+    return file.parent_path().filename() == "__pycache__" || sandbox::is_in_library_cache(file);
   };
   left_over_.clear();
   for (const auto& [file, place] : changes.created) {
@@ -54,9 +54,9 @@ Trials::Result Trials::run(const std::vector<std::string>& words, const RunOptio
   outcome.status = forks.status_of(count_).value();
   outcome.notes.insert(outcome.notes.end(), notes_.begin(), notes_.end());
   Result result{conclude(words, options, std::move(outcome)),
-                Secrets(words, current_variables()).hide(read_file(output))};
+                Secrets(words, sandbox::current_variables()).hide(read_file(output))};
   plan_clean_up();
   return result;
 }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::command

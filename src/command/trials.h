@@ -5,7 +5,7 @@
 #include "command/supervisor.h"
 #include "dryfit/run.h"
 
-namespace dryfit::launch {
+namespace dryfit::command {
 
 /// Runs one launch line after another, each in a fork of a process that has imported their libraries. Every run finds
 /// the user's files as they were.
@@ -24,10 +24,10 @@ class Trials {
   void plan_clean_up();
 
   std::unique_ptr<Supervisor> server_;
-  Changes at_start_;
+  sandbox::Changes at_start_;
   std::vector<Assumption> notes_;  ///< Those made while importing, which hold for every run.
   std::vector<std::string> left_over_;
   std::int64_t count_ = 0;
 };
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::command

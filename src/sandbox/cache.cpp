@@ -10,7 +10,7 @@
 #include "dryfit/error.h"
 #include "dryfit/units.h"
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 namespace {
 
 constexpr std::int64_t kUsualLimitBytes = std::int64_t{20} << 30;
@@ -150,4 +150,4 @@ void Cache::clear() {
   remove_old_runs(0);
 }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

@@ -8,7 +8,7 @@
 #include "sandbox/forms.h"
 
 // dryfit's own store of files that earlier runs made. sandbox/reuse.h decides what goes in, and who gets it.
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 
 /// Changes when a file's contents do, or a folder's names. Empty where there is nothing.
 std::string state_of(const fs::path& path);
@@ -53,4 +53,4 @@ class Cache {
   Descriptor lock_;
 };
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

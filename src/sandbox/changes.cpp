@@ -4,7 +4,7 @@
 
 #include "sandbox/preload/contract.h"
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 namespace {
 
 using Type = fs::file_type;
@@ -84,4 +84,4 @@ Changes find_changes(const Scratch& scratch, Form form) {
   return std::move(finder.changes);
 }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

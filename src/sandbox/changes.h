@@ -5,7 +5,7 @@
 
 #include "sandbox/forms.h"
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 
 /// What a command has done to the files, by their real paths.
 struct Changes {
@@ -18,4 +18,4 @@ struct Changes {
 
 Changes find_changes(const Scratch& scratch, Form form);
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

@@ -7,7 +7,7 @@
 #include "sandbox/scratch.h"
 
 // The ways to keep a command from changing the user's files, best first.
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 
 enum class Form : std::uint8_t {
   overlay,   ///< The kernel gives the command its own view of every file system.
@@ -38,4 +38,4 @@ void make_shadow_tree(const Scratch& scratch, const Offered& offered);
 
 inline fs::path shadow_tree(const Scratch& scratch) { return scratch.sandbox() / "shadow"; }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

@@ -31,7 +31,7 @@ std::string_view name_of(Network network) { return kNetworkNames.at(static_cast<
 
 }  // namespace dryfit
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 namespace {
 
 #ifdef __aarch64__
@@ -148,4 +148,4 @@ std::vector<KeptIn> Gate::kept_in() const {
   return all;
 }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

@@ -7,7 +7,7 @@
 #include "dryfit/effects.h"
 #include "sandbox/scratch.h"
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 
 using Variables = std::map<std::string, std::string>;
 
@@ -33,4 +33,4 @@ class Gate {
   Descriptor listing_;
 };
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

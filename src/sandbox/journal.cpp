@@ -3,7 +3,7 @@
 #include <fstream>
 #include <set>
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 
 Journal::Journal(const fs::path& file) {
   using preload::Touch;
@@ -48,4 +48,4 @@ Journal::Uses Journal::within(const fs::path& path) const {
   return all;
 }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

@@ -7,7 +7,7 @@
 #include "sandbox/preload/contract.h"
 #include "sandbox/system.h"
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 
 /// What a command's processes have recorded of their files. A time is where a record ends in the file.
 struct Journal {
@@ -32,4 +32,4 @@ struct Journal {
   Time first_gap = kNever;         ///< From here on, reads may be missing.
 };
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

@@ -5,7 +5,7 @@
 
 #include "sandbox/forms.h"
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 namespace {
 
 // Older headers lack these two.
@@ -39,4 +39,4 @@ void refuse_other_writes(const Scratch& scratch) {
   checked(::syscall(SYS_landlock_restrict_self, rules.number(), 0), "Landlock");
 }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

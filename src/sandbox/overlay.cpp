@@ -19,7 +19,7 @@
 #include "dryfit/error.h"
 #include "sandbox/forms.h"
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 namespace {
 
 fs::path new_root(const Scratch& scratch) { return scratch.sandbox() / "root"; }
@@ -242,4 +242,4 @@ std::vector<ChangedTree> overlay_changes(const Scratch& scratch) {
   return layers;
 }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

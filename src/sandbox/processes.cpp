@@ -15,7 +15,7 @@
 #include "dryfit/error.h"
 #include "sandbox/gate/contract.h"
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 namespace {
 
 [[noreturn]] void become_program(const std::function<void()>& start, const sigset_t& mask, const Descriptor& errors) {
@@ -133,4 +133,4 @@ std::set<ino_t> ProcessTree::files_being_written() const {
   return inodes;
 }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

@@ -10,7 +10,7 @@
 
 #include "sandbox/system.h"
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 
 /// No value if there is no such process.
 std::optional<pid_t> parent_of(pid_t process);
@@ -44,4 +44,4 @@ class ProcessTree {
   std::optional<int> status_;
 };
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

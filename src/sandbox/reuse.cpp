@@ -5,7 +5,7 @@
 
 #include <fstream>
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 namespace {
 
 using Time = Journal::Time;
@@ -245,4 +245,4 @@ Reuse::Result Reuse::finish(const Changes& changes, bool has_failed) {
   return result;
 }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

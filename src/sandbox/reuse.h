@@ -7,7 +7,7 @@
 #include "sandbox/changes.h"
 #include "sandbox/journal.h"
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 
 /// From a point in a run on, what the command writes may differ from what a real run would, or may stand for work on
 /// the GPU that a later run must not skip.
@@ -71,4 +71,4 @@ bool is_in_library_cache(const fs::path& path);
 
 inline fs::path journal_file(const Scratch& scratch) { return scratch.exchange() / "journal"; }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

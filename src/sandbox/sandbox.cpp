@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "dryfit/error.h"
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 namespace {
 
 std::vector<Form> allowed_forms() {
@@ -140,4 +140,4 @@ Sandbox::Files Sandbox::finish(bool has_failed) {
   return files;
 }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

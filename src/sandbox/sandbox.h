@@ -6,7 +6,7 @@
 #include "sandbox/processes.h"
 #include "sandbox/reuse.h"
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 
 /// The folder of dryfit's shared libraries and programs.
 fs::path library_folder();
@@ -44,4 +44,4 @@ class Sandbox {
   std::unique_ptr<ProcessTree> processes_;
 };
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

@@ -10,7 +10,7 @@
 
 #include "dryfit/error.h"
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 namespace {
 
 constexpr std::size_t kEarlierRunsKept = 3;
@@ -62,7 +62,7 @@ void remove_tree(const fs::path& path) {
 }
 
 Scratch::Scratch() {
-  const fs::path runs = launch::own_folder() / "runs";
+  const fs::path runs = sandbox::own_folder() / "runs";
   remove_old_runs(kEarlierRunsKept);
   const auto now =
       std::chrono::duration_cast<std::chrono::milliseconds>(std::chrono::system_clock::now().time_since_epoch());
@@ -82,4 +82,4 @@ Scratch::~Scratch() {
   if (type_of(kept()) == fs::file_type::not_found) remove_tree(root_);
 }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

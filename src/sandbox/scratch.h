@@ -2,7 +2,7 @@
 
 #include "sandbox/system.h"
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 
 /// Tells a command's processes of `Scratch::exchange`.
 inline constexpr const char* kExchangeVariable = "DRYFIT_RUN_FOLDER";
@@ -42,4 +42,4 @@ void remove_old_runs(std::size_t runs_kept);
 /// Deletes a tree of ours, read-only folders too. It follows no link.
 void remove_tree(const fs::path& path);
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

@@ -3,7 +3,7 @@
 #include "sandbox/forms.h"
 #include "sandbox/preload/contract.h"
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 namespace {
 
 constexpr fs::perms kPassage = fs::perms::owner_all | fs::perms::sticky_bit;
@@ -40,4 +40,4 @@ void make_shadow_tree(const Scratch& scratch, const Offered& offered) {
   }
 }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-namespace dryfit::launch {
+namespace dryfit::sandbox {
 
 namespace fs = std::filesystem;
 
@@ -85,4 +85,4 @@ inline fs::file_type type_of(const fs::path& path) {
   return fs::symlink_status(path, ignored).type();
 }
 
-}  // namespace dryfit::launch
+}  // namespace dryfit::sandbox

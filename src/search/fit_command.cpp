@@ -60,7 +60,7 @@ class CommandEvaluator final : public Evaluator {
     options_.device.overcommit = true;  // What a failed run would have needed guides the search.
   }
 
-  std::string title() override { return launch::title_of(command_); }
+  std::string title() override { return command::title_of(command_); }
 
  private:
   /// The command ran, but failed at that size.
@@ -87,7 +87,7 @@ class CommandEvaluator final : public Evaluator {
       std::string why = recording.cut_short             ? fmt::format("At {} it fails: {}", label, last_words(output))
                         : recording.allocations.empty() ? fmt::format("At {} it puts nothing on the GPU.", label)
                                                         : fmt::format("At {} it makes no step.", label);
-      why += launch::about_refused_connection(recording.outside);
+      why += command::about_refused_connection(recording.outside);
       progress_(why);
       throw Refusal(why);
     }
@@ -99,7 +99,7 @@ class CommandEvaluator final : public Evaluator {
   const std::vector<std::string>& command_;
   RunOptions options_;
   const Progress& progress_;
-  launch::Trials trials_;
+  command::Trials trials_;
   bool has_trained_ = false;
 };
 

@@ -77,13 +77,13 @@ TEST(Ending, WaitsForWorkOnTheGpuButNotForAServer) {
 
 class JobOfRanks : public testing::Test {
  protected:
-  using Request = launch::Request;
-  using Answer = std::shared_ptr<std::optional<launch::Message>>;
+  using Request = command::Request;
+  using Answer = std::shared_ptr<std::optional<command::Message>>;
 
   Answer ask(Request request, Json fields, std::string payload = {}) {
-    const auto answer = std::make_shared<std::optional<launch::Message>>();
+    const auto answer = std::make_shared<std::optional<command::Message>>();
     hub_.handle(request, {std::move(fields), std::move(payload)},
-                [=](const launch::Message& reply) { *answer = reply; });
+                [=](const command::Message& reply) { *answer = reply; });
     return answer;
   }
   Answer fetch(int rank, int peer, bool can_do_without = false) {
@@ -91,7 +91,7 @@ class JobOfRanks : public testing::Test {
   }
   Json want(const std::vector<int>& ranks) { return ask(Request::want, {{"ranks", ranks}})->value().fields; }
 
-  launch::RankHub hub_{0, Json::array({"even", "odd"}), std::nullopt};
+  command::RankHub hub_{0, Json::array({"even", "odd"}), std::nullopt};
 };
 
 TEST_F(JobOfRanks, EachStartsOnceAndTheServerEndsAfterTheLast) {
@@ -130,9 +130,9 @@ TEST_F(JobOfRanks, InACircleOnlyTheOneThatCanDoWithoutGivesUp) {
 }
 
 TEST(Protocol, AMessageThatIsCutShortIsNone) {
-  const std::string bytes = launch::encode({{{"request", "post"}}, std::string("a\n\0b", 4)});
-  EXPECT_EQ(launch::decode(bytes).value().payload.size(), 4);
-  for (std::size_t size = 0; size < bytes.size(); ++size) EXPECT_FALSE(launch::decode(bytes.substr(0, size)));
+  const std::string bytes = command::encode({{{"request", "post"}}, std::string("a\n\0b", 4)});
+  EXPECT_EQ(command::decode(bytes).value().payload.size(), 4);
+  for (std::size_t size = 0; size < bytes.size(); ++size) EXPECT_FALSE(command::decode(bytes.substr(0, size)));
 }
 
 /// What the gate would send on, given a byte at a time.

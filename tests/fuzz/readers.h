@@ -18,7 +18,7 @@ namespace dryfit::fuzz {
 
 /// Whatever the gate would send on must be one request that only reads, to a second reader too.
 inline void read_as_a_command_sends(const std::string& bytes) {
-  launch::decode(bytes);
+  command::decode(bytes);
   std::ignore = Secrets({bytes}, {}).hide_likely(bytes);
   gate::RequestReader reader;
   reader.feed(bytes);

@@ -71,6 +71,14 @@ def test_check_sets_both_runs_side_by_side_and_saves_one_file(command, cli, tmp_
 
 
 @on_the_mock
+def test_check_takes_a_script_that_starts_its_own_ranks(command, tmp_path):
+    spawning = "\nif __name__ == '__main__':\n    torch.multiprocessing.spawn(train, nprocs=2)"
+    (tmp_path / "train.py").write_text(f"import torch\ndef train(rank):\n    exec({SCRIPT!r}){spawning}")
+    check = json.loads(command("check", "--json", "--world-size", "2", "--", "train.py", env=A100).stdout)["check"]
+    assert check["peak_allocated_bytes"]["real"] == check["peak_allocated_bytes"]["predicted"] > 0
+
+
+@on_the_mock
 def test_calibrate_writes_a_file_that_auto_then_uses(command, cli, tmp_path):
     assert "no sensible value" in command("calibrate", env=A100).stdout  # No card multiplies that much in 1 ms.
     [card] = json.loads(command("gpus", "auto", "--json", env=A100).stdout)["gpus"]

@@ -111,17 +111,18 @@ void narrow_to_card(Recording& recording, Index card) {
   }
 }
 
+Neediness neediness_of(const Recording& recording) {
+  Estimate estimate{.memory = find_peaks(recording)};
+  const MemorySummary& memory = estimate.memory;
+  project_growth(estimate, recording, find_growth(recording));
+  const std::int64_t beyond_limit =
+      memory.peak_reserved_bytes + memory.projected_bytes - recording.memory_limit_bytes.value_or(0);
+  return {recording.out_of_memory.has_value(), beyond_limit, memory.peak_allocated_bytes};
+}
+
 std::size_t neediest(const std::vector<Recording>& members) {
-  std::vector<std::tuple<bool, std::int64_t, std::int64_t>> needs;
-  needs.reserve(members.size());
-  for (const Recording& each : members) {
-    Estimate estimate{.memory = find_peaks(each)};
-    const MemorySummary& memory = estimate.memory;
-    project_growth(estimate, each, find_growth(each));
-    const std::int64_t beyond_limit =
-        memory.peak_reserved_bytes + memory.projected_bytes - each.memory_limit_bytes.value_or(0);
-    needs.emplace_back(each.out_of_memory.has_value(), beyond_limit, memory.peak_allocated_bytes);
-  }
+  std::vector<Neediness> needs(members.size());
+  std::ranges::transform(members, needs.begin(), neediness_of);
   return std::ranges::max_element(needs) - needs.begin();
 }
 

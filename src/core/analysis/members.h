@@ -1,12 +1,17 @@
 #pragma once
 
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "dryfit/summary.h"
 
 // A run with several ranks or cards has a Recording for each. One of them leads, and holds the rest as its `others`.
 namespace dryfit {
+
+/// Orders processes, ranks and cards: first by whether they ran out, and then by what they need.
+using Neediness = std::tuple<bool, std::int64_t, std::int64_t>;
+Neediness neediness_of(const Recording& recording);
 
 /// Assumed until other ranks have run.
 inline constexpr std::string_view kAllRanksAlike = "All ranks are alike.";

@@ -130,7 +130,7 @@ bool replace_socket(int filter, const seccomp_notif& stopped, const Descriptor& 
 [[noreturn]] void answer_the_library(int listener) {
   for (;;) {
     const Descriptor asker(::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC));
-    const pid_t process = launch::trusted_peer_of(asker);
+    const pid_t process = sandbox::trusted_peer_of(asker);
     Packet<Call> call;
     if (process == 0 || !call.receive(asker.number())) continue;
     const Decision decision = judge(process, call.value);

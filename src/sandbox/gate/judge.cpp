@@ -34,7 +34,7 @@ Decision judge_signal(pid_t caller, const Call& call) {
     return Decision();
   };
   if (call.target > 0) {
-    if (!launch::parent_of(call.target)) return refused(ESRCH);
+    if (!sandbox::parent_of(call.target)) return refused(ESRCH);
     if (is_member(call.target)) return passed();
     const std::string name = first_line_of(fmt::format("/proc/{}/comm", call.target));
     return keep_from(fmt::format("process {} ({})", call.target, name));
@@ -42,7 +42,7 @@ Decision judge_signal(pid_t caller, const Call& call) {
   // The command shares its group with dryfit and the user's pipeline, so only its own processes get the signal.
   const pid_t group = call.target == 0 ? ::getpgid(caller) : -call.target;
   const auto is_meant = [&](pid_t process) { return call.target == -1 || ::getpgid(process) == group; };
-  std::vector<pid_t> members = launch::descendants_of(::getpid());
+  std::vector<pid_t> members = sandbox::descendants_of(::getpid());
   std::erase_if(members, [&](pid_t member) { return !is_meant(member) || (call.target == -1 && member == caller); });
   if (call.target != -1 && group != ::getpgrp()) {
     if (members.empty() && ::kill(-group, 0) != 0 && errno == ESRCH) return refused(ESRCH);
@@ -77,7 +77,7 @@ Decision judge_local(pid_t caller, const Call& call) {
   const fs::path root = fs::read_symlink(fmt::format("/proc/{}/root", caller), error);
   const fs::path folder = "/" / fs::read_symlink(fmt::format("/proc/{}/cwd", caller), error).lexically_relative(root);
   const fs::path path = fs::canonical(folder / name.substr(0, name.find('\0')), error);
-  if (error || !fs::is_socket(path, error) || launch::is_within(path, settings().scratch)) return passed();
+  if (error || !fs::is_socket(path, error) || sandbox::is_within(path, settings().scratch)) return passed();
   if (!is_open && !is_harmless(path.native())) return refuse_connection(path);
   if (call.kind == Call::Kind::send) return passed();
   // An overlay shows a socket's file, but leads to no server.

@@ -34,7 +34,8 @@ Settings given;
     }
     if (ended > 0) continue;
     ends |= ::getppid() != supervisor;
-    for (const pid_t member : ends ? launch::descendants_of(::getpid()) : std::vector<pid_t>()) ::kill(member, SIGKILL);
+    for (const pid_t member : ends ? sandbox::descendants_of(::getpid()) : std::vector<pid_t>())
+      ::kill(member, SIGKILL);
     constexpr timespec kPatience{.tv_nsec = 100'000'000};
     siginfo_t sender{};
     ends |= ::sigtimedwait(&awaited, &sender, &kPatience) == kEndSignal && sender.si_pid == supervisor;

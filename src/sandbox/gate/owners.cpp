@@ -28,9 +28,9 @@ Owner owner_of(const std::vector<std::string>& sockets) {
   if (sockets.empty()) return Owner::nobody;
   if (are_own()) return Owner::command;
   own.clear();
-  for (const pid_t member : launch::descendants_of(::getpid())) {
+  for (const pid_t member : sandbox::descendants_of(::getpid())) {
     std::error_code ignored;
-    for (const fs::path& link : launch::entries_of(fmt::format("/proc/{}/fd", member)))
+    for (const fs::path& link : sandbox::entries_of(fmt::format("/proc/{}/fd", member)))
       own.insert(fs::read_symlink(link, ignored));
   }
   return are_own() ? Owner::command : Owner::another;
@@ -53,8 +53,8 @@ Address listed_address(const std::string& text) {
 }  // namespace
 
 bool is_member(pid_t process) {
-  std::optional<pid_t> ancestor = launch::parent_of(process);
-  while (ancestor && *ancestor != ::getpid()) ancestor = launch::parent_of(*ancestor);
+  std::optional<pid_t> ancestor = sandbox::parent_of(process);
+  while (ancestor && *ancestor != ::getpid()) ancestor = sandbox::parent_of(*ancestor);
   return ancestor.has_value();
 }
 

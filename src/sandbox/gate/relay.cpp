@@ -129,7 +129,7 @@ class Relay {
     }
     // Through a pipe, the kernel moves them without a copy.
     if (pipe_.first.number() < 0) {
-      pipe_ = launch::make_pipe(0);
+      pipe_ = sandbox::make_pipe(0);
       ::fcntl(pipe_.first.number(), F_SETPIPE_SZ, 4 * kBufferBytes);
     }
     const ssize_t size = ::splice(server_->socket(), nullptr, pipe_.second.number(), nullptr, 4 * kBufferBytes, 0);

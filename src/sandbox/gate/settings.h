@@ -7,7 +7,7 @@
 
 namespace dryfit::gate {
 
-using launch::Descriptor;
+using sandbox::Descriptor;
 namespace fs = std::filesystem;
 
 /// The gate's arguments. sandbox/gate.cpp writes them.

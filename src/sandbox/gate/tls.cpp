@@ -82,7 +82,7 @@ bool is_trusted(SSL* server, const std::string& host) {
   };
   const std::scoped_lock held(lock);
   if (verifies()) return true;
-  std::vector<fs::path> files = launch::entries_of(settings().folder / kTrustedFolder);
+  std::vector<fs::path> files = sandbox::entries_of(settings().folder / kTrustedFolder);
   for (const char* variable : kTrustVariables) {
     if (const char* const file = std::getenv(variable)) files.emplace_back(file);
   }
