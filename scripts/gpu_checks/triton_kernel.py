@@ -48,6 +48,11 @@ class Block(nn.Module):
         return x + self.down(SquaredRelu.apply(self.up(x)))
 
 
+# A first launch can leave its arguments in a reference cycle, and the peak would then depend on Python's collector.
+small = torch.empty(BLOCK, device="cuda", dtype=torch.bfloat16)
+square_positive[(1,)](small, small, BLOCK)
+square_positive_backward[(1,)](small, small, small, BLOCK)
+
 model = nn.Sequential(*(Block() for _ in range(4))).to("cuda", torch.bfloat16)
 inputs = torch.randn(65_536, 512, device="cuda", dtype=torch.bfloat16)
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
