@@ -32,10 +32,10 @@ bool names_a_secret(std::string_view given) {
   const auto has = [&](std::string_view part) { return name.find(part) != std::string::npos; };
   return std::ranges::any_of(
              std::array{"secret", "password", "passwd", "passphrase", "credential", "webhook", "api_key"}, has) ||
-         std::ranges::any_of(
-             std::array{"token", "_key", "apikey", "accesskey", "accountkey", "_key_id", "_pass", "_pwd", "_pat",
-                        "_auth", "authorization", "cookie", "_dsn", "signature", "_sig", "connection_string"},
-             ends_in);
+         std::ranges::any_of(std::array{"token", "_key", "apikey", "accesskey", "accountkey", "_key_id", "_pass",
+                                        "_pwd", "_pw", "_creds", "privatekey", "_pat", "_auth", "authorization",
+                                        "cookie", "_dsn", "signature", "_sig", "connection_string"},
+                             ends_in);
 }
 
 bool looks_random(std::string_view word) {
@@ -51,11 +51,28 @@ std::size_t start_of_value(std::string_view text, std::string_view name, std::si
   if (sign == std::string_view::npos) return sign;
   const bool is_flag = name.starts_with('-') && text[sign] == ' ' && !text.substr(sign).starts_with(" -");
   if (!is_flag && text[sign] != '=' && text[sign] != ':') return std::string_view::npos;
-  std::size_t start = text.find_first_not_of(' ', sign + 1);
-  for (const std::string_view scheme : {"Bearer ", "Basic ", "token "}) {
-    if (start != std::string_view::npos && text.substr(start).starts_with(scheme)) start += scheme.size();
+  std::size_t start = text.find_first_not_of(" \\\n", sign + 1);
+  for (const std::string_view scheme : {"bearer ", "basic ", "token "}) {
+    if (start != std::string_view::npos && lower_case(text.substr(start, scheme.size())) == scheme)
+      start += scheme.size();
   }
   return start;
+}
+
+/// The password of user:password@host or of -uuser:password, or the token of scheme://token@host.
+std::pair<std::size_t, std::size_t> credentials_after(std::string_view text, std::string_view word, std::size_t end) {
+  constexpr std::size_t kLongest = 1000;
+  if (!text.substr(end).starts_with(':')) return {};
+  const bool is_scheme = text.substr(end).starts_with("://");
+  const std::size_t start = end + (is_scheme ? 3 : 1);
+  std::string_view rest = text.substr(start, kLongest);
+  rest = rest.substr(0, rest.find_first_of(" \n\"'"));
+  if (word.starts_with("-u") && !is_scheme) return {start, start + rest.size()};
+  const std::size_t at = rest.substr(0, is_scheme ? rest.find('/') : rest.size()).rfind('@');
+  // A port is followed by a path, which may hold an @ too.
+  const bool is_port = rest.find_first_not_of("0123456789") == rest.find('/');
+  if (at == std::string_view::npos || (is_scheme ? rest.find(':') < at : is_port)) return {};
+  return {start, start + at};
 }
 
 /// Hides each secret that its name or its form gives away.
@@ -63,7 +80,8 @@ std::string without_likely_secrets(std::string_view text, const Found& found) {
   std::string result;
   std::size_t done = 0;
   const auto hide = [&](std::size_t start, std::size_t end) {
-    if (start < done || start >= (end = std::min(end, text.size()))) return;
+    end = std::min(end, text.size());
+    if (start < done || start >= end) return;
     found(text.substr(start, end - start));
     (result += text.substr(done, start - done)) += kHidden;
     done = end;
@@ -78,14 +96,13 @@ std::string without_likely_secrets(std::string_view text, const Found& found) {
                                           return looks_random(part) && std::ranges::all_of(part, is_letter_or_digit);
                                         })) {
       if (!word.starts_with('-')) hide(start, end);
-    } else if (text.substr(end).starts_with("://")) {
-      const std::string_view place = text.substr(end + 3, text.find_first_of("/ ", end + 3) - end - 3);
-      if (const std::size_t at = place.rfind('@'); at != std::string_view::npos)
-        hide(end + 3 + (place.find(':') < at ? place.find(':') + 1 : 0), end + 3 + at);
+    } else if (const auto [from, to] = credentials_after(text, word, end); from < to) {
+      hide(from, to);
     } else if (const std::size_t value = start_of_value(text, word, end); value < text.size()) {
       const bool is_quoted = text[value] == '"' || text[value] == '\'';
       const std::size_t last = is_quoted ? text.find(text[value], value + 1) : text.find_first_of(" \n\"'&;", value);
       const std::size_t colon = text.find(':', value);
+      if (word == "-p" && text.substr(0, start).ends_with("sshpass ")) hide(value, last);
       if (names_a_secret(word)) hide(value + static_cast<std::size_t>(is_quoted), last);
       if ((word == "-u" || word == "--user") && colon < last) hide(colon + 1, last);
     }
@@ -105,6 +122,11 @@ Secrets::Secrets(const std::vector<std::string>& words, const std::map<std::stri
     if (names_a_secret(name)) remember(value);
     if (value.find("://") != std::string::npos) without_likely_secrets(value, remember);
   }
+  // A key may also be the name of a column, which can turn up anywhere.
+  const auto remember_unless_plain = [&](const std::string& name, const std::string& value) {
+    const bool is_plain = value.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") == std::string::npos;
+    if (!is_plain || !name.ends_with("key") || name.find("api") != std::string::npos) remember(value);
+  };
   // A secret that is a word's whole value may hold spaces and quotes.
   std::vector<std::string> shown = words;
   for (std::size_t index = 0; index < words.size(); ++index) {
@@ -114,10 +136,10 @@ Secrets::Secrets(const std::vector<std::string>& words, const std::map<std::stri
         !names_a_secret(name.substr(name.rfind('.') + 1)))
       continue;
     if (name != word) {
-      remember(word.substr(name.size() + 1));
+      remember_unless_plain(name, word.substr(name.size() + 1));
       shown[index] = name + "=" + std::string(kHidden);
     } else if (word.starts_with('-') && index + 1 < words.size() && !words[index + 1].starts_with("--")) {
-      remember(words[++index]);
+      remember_unless_plain(name, words[++index]);
       shown[index] = kHidden;
     }
   }

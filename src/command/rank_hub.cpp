@@ -11,7 +11,7 @@ namespace dryfit::command {
 RankHub::RankHub(std::int64_t first_rank, Json programs, std::optional<fs::path> outputs)
     : first_rank_(first_rank), programs_(std::move(programs)), outputs_(std::move(outputs)) {}
 
-void RankHub::handle(Request request, Message message, const Reply& reply) {
+void RankHub::handle(Request request, const Message& message, const Reply& reply) {
   const Json& fields = message.fields;
   const auto rank = fields.value("rank", std::int64_t{0});
   Json answer = Json::object();
@@ -31,7 +31,7 @@ void RankHub::handle(Request request, Message message, const Reply& reply) {
       answer["ranks"] = running_;
       break;
     case Request::post:
-      posted_.try_emplace({rank, fields.at("key")}, std::move(message.payload));
+      posted_.try_emplace({rank, fields.at("key")}, message.payload);
       answer_waits();
       break;
     case Request::fetch:

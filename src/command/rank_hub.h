@@ -13,7 +13,7 @@ class RankHub {
   RankHub(std::int64_t first_rank, Json programs, std::optional<fs::path> outputs);
 
   /// For the requests of ranks and of their fork server.
-  void handle(Request request, Message message, const Reply& reply);
+  void handle(Request request, const Message& message, const Reply& reply);
   /// Only the first word on a rank's end is kept, since its fork server knows less than the rank itself.
   void end(std::int64_t rank, const std::string& how);
   /// Their fork server has gone.

@@ -1,6 +1,8 @@
 #include "command/supervisor.h"
 
 #include <fmt/format.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -44,9 +46,15 @@ bool has_gone(pid_t& process) {
 
 sandbox::Reuse::Identity identity_of(const Command& command, const sandbox::Variables& variables) {
   sandbox::Reuse::Identity identity{.is_real_run = command.is_real_run, .card = dump_json(command.files, -1)};
-  if (!command.reuses_scripts_files) return identity;
+  struct stat input{};
+  int waiting_bytes = 0;
+  const bool is_file = ::fstat(STDIN_FILENO, &input) == 0 && S_ISREG(input.st_mode);
+  // What comes through a pipe cannot be compared with what came last time.
+  if (S_ISFIFO(input.st_mode)) ::ioctl(STDIN_FILENO, FIONREAD, &waiting_bytes);
+  if (!command.reuses_scripts_files || waiting_bytes > 0) return identity;
   sandbox::Variables lasting = variables;
   for (const char* name : {"_", "OLDPWD", "SHLVL", "COLUMNS", "LINES"}) lasting.erase(name);
+  if (is_file) lasting["standard input"] = sandbox::state_of_input("/proc/self/fd/0");
   identity.card += dump_json(command.settings.value("memory", Json()), -1);
   identity.command = dump_json(
       {command.module, command.words, fs::current_path(), lasting, command.settings.value("job", Json())}, -1);
@@ -124,7 +132,7 @@ Supervisor::~Supervisor() {
   // What a search's trials have downloaded is worth keeping.
   try {
     sandbox_->processes().end();
-    sandbox_->finish(/*has_failed=*/false);
+    sandbox_->finish({});
     sandbox::remove_tree(scratch_.kept());
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): then it is not kept.
   }
@@ -139,7 +147,7 @@ void Supervisor::handle(pid_t sender, Message message, const Reply& reply) {
       jobs_.at(job).server = message.fields.at("process");
       reply({});
     } else if (request >= Request::next_task && job != 0) {
-      jobs_.at(job).hub.handle(request, std::move(message), reply);
+      jobs_.at(job).hub.handle(request, message, reply);
     } else if (request == Request::next_task) {
       trials_.on_next_task(reply);
     } else {
@@ -163,6 +171,9 @@ Message Supervisor::answer(pid_t sender, Request request, Message message) {
       return {};
     case Request::doubt:
       sandbox_->begin(fields.at("values") == true ? sandbox::Doubt::values : sandbox::Doubt::work);
+      return {};
+    case Request::failed:
+      sandbox_->note_error();
       return {};
     case Request::work:
       sandbox_->begin(sandbox::Doubt::card);
@@ -255,7 +266,9 @@ Outcome Supervisor::finish() {
   const bool ran_out = std::ranges::any_of(outcome.results, [](const ProcessResult& each) {
     return each.fields.is_object() && each.fields.value("ran_out", false);
   });
-  sandbox::Sandbox::Files files = sandbox_->finish(outcome.status != 0 && !outcome.interrupted && !ran_out);
+  sandbox::Sandbox::Files files =
+      sandbox_->finish({.has_failed = outcome.status != 0 && !outcome.interrupted && !ran_out,
+                        .used_gpu = !outcome.results.empty() || outcome.interrupted});
   outcome.files = std::move(files.outcome);
   outcome.was_misled = files.was_misled && !outcome.interrupted;
   for (auto* paths : {&outcome.files.held_back, &outcome.files.spared, &outcome.files.cached}) {

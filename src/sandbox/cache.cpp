@@ -52,6 +52,12 @@ std::string state_of(const fs::path& path) {
   return fmt::format("folder {}", names);
 }
 
+std::string state_of_input(const fs::path& path) {
+  std::error_code ignored;
+  const fs::path target = fs::weakly_canonical(path, ignored);
+  return state_of(target) + (target == path ? "" : target.string());
+}
+
 Cache::Cache()
     : limit_bytes_(limit_from_environment()),
       lock_(::open((own_ / "lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)) {
@@ -73,9 +79,9 @@ std::optional<CacheEntry> Cache::take(const std::string& name, const fs::path& f
   try {
     // As CBOR, since a path need not be UTF-8.
     const auto index = nlohmann::json::from_cbor(std::ifstream(place / kIndex));
-    CacheEntry entry{.card = index.at("card"), .has_failed = index.at("has_failed")};
+    CacheEntry entry{.card = index.at("card"), .ending = {index.at("has_failed"), index.at("used_gpu")}};
     for (const auto& [path, state] : index.at("rests_on").items()) {
-      if (state_of(path) != state.get<std::string>()) throw Error("It rests on a file that has changed.");
+      if (state_of_input(path) != state.get<std::string>()) throw Error("It rests on a file that has changed.");
       entry.rests_on[path] = state;
     }
     fs::create_directories(folder / name);
@@ -112,8 +118,12 @@ void Cache::put(const std::string& name, const CacheEntry& entry) {
     const std::map<std::string, std::string> rests_on(entry.rests_on.begin(), entry.rests_on.end());
     // Last, so that an entry which was cut short has none.
     std::ofstream index(place / kIndex, std::ios::binary);
-    nlohmann::json::to_cbor(
-        {{"files", files}, {"rests_on", rests_on}, {"card", entry.card}, {"has_failed", entry.has_failed}}, index);
+    nlohmann::json::to_cbor({{"files", files},
+                             {"rests_on", rests_on},
+                             {"card", entry.card},
+                             {"has_failed", entry.ending.has_failed},
+                             {"used_gpu", entry.ending.used_gpu}},
+                            index);
     if (!index.flush() || bytes_on_disk(place) > limit_bytes_) throw Error("There is no room for it.");
   } catch (const std::exception&) {
     remove_tree(place);
@@ -135,7 +145,8 @@ void Cache::trim() {
   for (const fs::path& part : parts()) newest_first.emplace(fs::last_write_time(part, ignored), part);
   std::int64_t bytes = 0;
   for (const auto& [time, part] : newest_first) {
-    if ((bytes += bytes_on_disk(part)) > limit_bytes_) remove_tree(part);
+    bytes += bytes_on_disk(part);
+    if (bytes > limit_bytes_) remove_tree(part);
   }
 }
 

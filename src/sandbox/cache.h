@@ -13,12 +13,20 @@ namespace dryfit::sandbox {
 /// Changes when a file's contents do, or a folder's names. Empty where there is nothing.
 std::string state_of(const fs::path& path);
 
+/// The same for whatever the path leads to, through any links.
+std::string state_of_input(const fs::path& path);
+
+struct RunEnd {
+  bool has_failed = false;  ///< Otherwise than by running out of memory.
+  bool used_gpu = false;
+};
+
 /// Files that belong together. They are offered all or not at all.
 struct CacheEntry {
   Offered files;
-  std::map<fs::path, std::string> rests_on;  ///< The user's files, each in the state that it must still have.
+  std::map<fs::path, std::string> rests_on;  ///< The user's files, each with the `state_of_input` to keep.
   std::string card;                          ///< The GPU that they may depend on; empty if they cannot.
-  bool has_failed = false;                   ///< The run that made them.
+  RunEnd ending;                             ///< Of the run that made them.
 };
 
 /// Other runs wait while one of these lives. Files go in and out as hard links, so nothing is copied.

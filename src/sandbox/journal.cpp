@@ -22,6 +22,7 @@ Journal::Journal(const fs::path& file) {
     std::error_code ignored;
     const auto [folder, is_new] = real_folders.try_emplace(path.parent_path());
     if (is_new) folder->second = fs::weakly_canonical(path.parent_path(), ignored);
+    const fs::path given = path;
     path = folder->second / path.filename();
     if (type_of(path) == fs::file_type::symlink && fs::exists(path, ignored)) path = fs::canonical(path, ignored);
     if (path.empty()) continue;
@@ -29,8 +30,8 @@ Journal::Journal(const fs::path& file) {
     if (touch == Touch::searched || (touch == Touch::read && searched.erase(path) > 0)) continue;
     Uses& uses = files[path];
     if (touch == Touch::asked) uses.first_asked = std::min(uses.first_asked, now);
-    if (touch == Touch::read || touch == Touch::extended)
-      uses.first_read = std::min(uses.first_read, uses.last_read = now);
+    if (touch == Touch::read) uses.first_read = std::min(uses.first_read, uses.last_read = now);
+    if (path != given) through_links.try_emplace(given, now);
     if (touch == Touch::written || touch == Touch::extended)
       uses.first_written = std::min(uses.first_written, uses.last_written = now);
     uses.was_extended |= touch == Touch::extended;

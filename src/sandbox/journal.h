@@ -24,12 +24,14 @@ struct Journal {
   };
 
   explicit Journal(const fs::path& file);
+  [[nodiscard]] Uses of(const fs::path& path) const { return files.contains(path) ? files.at(path) : Uses(); }
   /// Of a file, or of a folder and all that is in it.
   [[nodiscard]] Uses within(const fs::path& path) const;
 
   bool is_whole = false;
-  std::map<fs::path, Uses> files;  ///< Their folders are free of links, as the sandbox's are.
-  Time first_gap = kNever;         ///< From here on, reads may be missing.
+  std::map<fs::path, Uses> files;          ///< Their folders are free of links, as the sandbox's are.
+  std::map<fs::path, Time> through_links;  ///< The paths that passed a link, as they were given.
+  Time first_gap = kNever;                 ///< From here on, reads may be missing.
 };
 
 }  // namespace dryfit::sandbox

@@ -8,8 +8,6 @@
 namespace dryfit::sandbox {
 namespace {
 
-using Time = Journal::Time;
-
 /// One repository, file or data set in a library's cache.
 struct Unit {
   fs::path path;
@@ -27,7 +25,7 @@ std::vector<Unit> library_caches() {
   const fs::path hugging_face = folder_from("HF_HOME", caches / "huggingface");
   return {{folder_from("HF_HUB_CACHE", hugging_face / "hub"), true},
           {folder_from("HF_DATASETS_CACHE", hugging_face / "datasets"), false},
-          {folder_from("TORCH_HOME", caches / "torch") / "hub/checkpoints", true}};
+          {folder_from("TORCH_HOME", caches / "torch") / "hub/checkpoints", false}};
 }
 
 std::optional<Unit> unit_of(const fs::path& path, const std::vector<Unit>& caches) {
@@ -42,22 +40,16 @@ std::optional<Unit> unit_of(const fs::path& path, const std::vector<Unit>& cache
 bool is_passing(const fs::path& path) {
   return std::ranges::any_of(path, [](const fs::path& name) {
     return name.extension() == ".lock" || name.extension() == ".incomplete" || name.extension() == ".partial" ||
-           name == ".locks" || name == "__pycache__";
+           name == ".locks";
   });
 }
 
-/// The highest folder above a new file that the user does not have, or else the file.
-fs::path root_of(fs::path path) {
-  while (type_of(path.parent_path()) == fs::file_type::not_found) path = path.parent_path();
-  return path;
+/// It holds no data, so no later run needs it.
+bool is_lock_or_bytecode(const fs::path& path, const fs::path& source) {
+  std::error_code ignored;
+  const bool is_empty_lock = path.extension() == ".lock" && fs::file_size(source, ignored) == 0;
+  return is_empty_lock || path.filename() == "__pycache__" || path.parent_path().filename() == "__pycache__";
 }
-
-/// A new file or a new folder, with all that it holds.
-struct Root {
-  Offered files;
-  bool is_whole = true;
-  Time asked_for = Journal::kNever;  ///< When the script found one of them missing, and so made it.
-};
 
 }  // namespace
 
@@ -104,10 +96,12 @@ void Reuse::begin(Doubt doubt, const Changes& changes, const std::set<ino_t>& be
   }
 }
 
+void Reuse::note_error() {
+  for (const Doubt each : {Doubt::card, Doubt::work, Doubt::values}) finished_.try_emplace(each);
+}
+
 bool Reuse::was_finished(Doubt doubt, const fs::path& path, const fs::path& source) const {
-  if (!has_begun(doubt)) return false;
-  const auto found = finished_.at(doubt).files.find(path);
-  return found != finished_.at(doubt).files.end() && found->second == state_of(source);
+  return has_begun(doubt) && finished_.at(doubt).holds(path, source);
 }
 
 std::string Reuse::name_of_library_entry(const fs::path& unit) const {
@@ -132,7 +126,7 @@ std::map<std::string, CacheEntry> Reuse::libraries_entries(const Changes& change
     // It may complete what the user has, and must not outlast that.
     const fs::path root = root_of(path);
     const fs::path base = is_within(unit->path, root) ? unit->path : root.parent_path();
-    entries[name].rests_on[base] = state_of(base);
+    entries[name].rests_on[base] = state_of_input(base);
   }
   std::erase_if(entries, [&](const auto& entry) { return !grown.contains(entry.first); });
   return entries;
@@ -142,65 +136,23 @@ std::optional<CacheEntry> Reuse::scripts_entry(const Changes& changes, const Jou
   if (!journal.is_whole || !has_begun(Doubt::work)) return std::nullopt;
   const Finished& finished = finished_.at(Doubt::work);
   const std::vector<Unit> caches = library_caches();
-  const auto is_scripts = [&](const fs::path& path) {
+  const auto is_scripts = [&](const fs::path& path, const fs::path& source) {
     const auto is_related = [&](const Unit& cache) {
       return is_within(path, cache.path) || is_within(cache.path, path);
     };
-    return !is_passing(path) && std::ranges::none_of(caches, is_related);
+    return !is_lock_or_bytecode(path, source) && std::ranges::none_of(caches, is_related);
   };
-  const auto uses_of = [&](const fs::path& path) {
-    return journal.files.contains(path) ? journal.files.at(path) : Journal::Uses();
-  };
-  if (journal.first_gap <= finished.time) return std::nullopt;
-  Time end = Journal::kNever;  // What was written from here on may stand for something that is not kept.
-  for (const fs::path& path : finished.changed) {
-    if (!is_scripts(path)) continue;
-    // A later run would skip the change, and then read the file as it was.
-    const Journal::Uses uses = uses_of(path);
-    const bool is_deleted = !changes.spared.contains(path) || changes.spared.at(path).empty();
-    if (is_deleted || (uses.last_read > 0 && !(uses.was_extended && uses.last_read == uses.last_written)))
-      return std::nullopt;
-    end = std::min(end, uses.first_written == Journal::kNever ? 0 : uses.first_written);
-  }
-  std::map<fs::path, Root> roots;
-  const auto add = [&](const fs::path& path, const fs::path& source, bool is_whole) {
-    if (!is_scripts(path)) return;
-    Root& root = roots[root_of(path)];
-    const Journal::Uses uses = uses_of(path);
-    root.files[path] = source;
-    root.is_whole &= is_whole && !uses.was_extended;
-    if (uses.first_asked < uses.first_written) root.asked_for = std::min(root.asked_for, uses.first_asked);
-  };
-  for (const auto& [path, source] : changes.created) add(path, source, was_finished(Doubt::work, path, source));
-  for (const fs::path& path : changes.new_folders) add(path, {}, finished.folders.contains(path));
-  // A root that the script neither asks for nor reads, such as a folder of logs, saves a later run nothing.
-  const auto matters = [&](const fs::path& path, const Root& root) {
-    const Journal::Uses uses = journal.within(path);
-    return root.asked_for != Journal::kNever || (uses.last_read > uses.first_written);
-  };
-  for (const auto& [path, root] : roots) {
-    if (!root.is_whole && matters(path, root)) end = std::min(end, journal.within(path).first_written);
-  }
-  std::erase_if(roots, [&](const auto& each) {
-    const auto is_file = [](const auto& entry) { return !entry.second.empty(); };
-    return !each.second.is_whole || journal.within(each.first).last_written >= end ||
-           std::ranges::none_of(each.second.files, is_file);
-  });
-  Time first_asked = Journal::kNever;
-  for (const auto& [path, root] : roots) first_asked = std::min(first_asked, root.asked_for);
-  CacheEntry entry;
-  for (const auto& [path, root] : roots) {
-    const Journal::Uses uses = journal.within(path);
-    const bool is_folder = changes.new_folders.contains(path);
-    if (uses.last_written < first_asked || (is_folder && !matters(path, root))) continue;
-    entry.files.insert(root.files.begin(), root.files.end());
-  }
+  CacheEntry entry{.files = prepared_files(changes, finished, journal, is_scripts)};
   if (entry.files.empty()) return std::nullopt;
   const fs::path temporary = fs::temp_directory_path();
+  const auto rest_on = [&](const fs::path& path) {
+    if (path != temporary && !is_within(path, scratch_.own_folder())) entry.rests_on[path] = state_of_input(path);
+  };
   for (const auto& [path, uses] : journal.files) {
-    const bool is_input = std::min(uses.first_read, uses.first_asked) < std::min(finished.time + 1, uses.first_written);
-    if (is_input && is_scripts(path) && path != temporary && !is_within(path, scratch_.own_folder()))
-      entry.rests_on[path] = state_of(path);
+    if (std::min(uses.first_read, uses.first_asked) < std::min(finished.time + 1, uses.first_written)) rest_on(path);
+  }
+  for (const auto& [path, time] : journal.through_links) {
+    if (time <= finished.time) rest_on(path);
   }
   for (const auto& [path, source] : entry.files) {
     if (!source.empty() && !was_finished(Doubt::card, path, source)) entry.card = identity_.card;
@@ -208,7 +160,7 @@ std::optional<CacheEntry> Reuse::scripts_entry(const Changes& changes, const Jou
   return entry;
 }
 
-Reuse::Result Reuse::finish(const Changes& changes, bool has_failed) {
+Reuse::Result Reuse::finish(const Changes& changes, RunEnd ending) {
   const Journal journal(journal_file(scratch_));
   const std::vector<Unit> caches = library_caches();
   Cache cache;
@@ -223,11 +175,14 @@ Reuse::Result Reuse::finish(const Changes& changes, bool has_failed) {
     const auto now = changes.created.find(path);
     if (unit || (now != changes.created.end() && is_unchanged_offer(path, now->second))) continue;
     was_overwritten = true;
-    result.was_misled |= uses != journal.files.end() && uses->second.first_read <= uses->second.first_written;
+    result.was_misled |= uses != journal.files.end() &&
+                         (uses->second.was_extended || uses->second.first_read < uses->second.first_written);
   }
   std::map<std::string, CacheEntry> entries = libraries_entries(changes);
   if (own_entry_) {
-    result.was_misled |= has_failed && !own_entry_->has_failed && !own_entry_->files.empty();
+    const RunEnd& before = own_entry_->ending;
+    const bool went_worse = (ending.has_failed && !before.has_failed) || (before.used_gpu && !ending.used_gpu);
+    result.was_misled |= went_worse && !own_entry_->files.empty();
     // An entry without files keeps them from being stored again.
     if (result.was_misled) entries[own_name_] = {.rests_on = own_entry_->rests_on};
     if (was_overwritten && !result.was_misled) {
@@ -237,7 +192,7 @@ Reuse::Result Reuse::finish(const Changes& changes, bool has_failed) {
       });
     }
   } else if (auto entry = identity_.command.empty() ? std::nullopt : scripts_entry(changes, journal)) {
-    entry->has_failed = has_failed;
+    entry->ending = ending;
     entries[own_name_] = std::move(*entry);
   }
   for (const auto& [name, entry] : entries) cache.put(name, entry);

@@ -4,8 +4,7 @@
 #include <set>
 
 #include "sandbox/cache.h"
-#include "sandbox/changes.h"
-#include "sandbox/journal.h"
+#include "sandbox/prepared.h"
 
 namespace dryfit::sandbox {
 
@@ -36,22 +35,17 @@ class Reuse {
   [[nodiscard]] bool has_begun(Doubt doubt) const { return finished_.contains(doubt); }
   /// `being_written` holds inodes.
   void begin(Doubt doubt, const Changes& changes, const std::set<ino_t>& being_written);
+  /// After an error, a closed file may be only half written. So none is cached that was not finished at a Doubt before.
+  void note_error();
 
   struct Result {
     std::vector<std::string> used;  ///< The offered files that the command looked at.
     bool was_misled = false;        ///< By the script's own files, which are not offered again.
   };
-  /// Once no process is left. `has_failed` leaves out running out of memory.
-  Result finish(const Changes& changes, bool has_failed);
+  /// Once no process is left.
+  Result finish(const Changes& changes, RunEnd ending);
 
  private:
-  struct Finished {
-    std::map<fs::path, std::string> files;  ///< With their states.
-    std::set<fs::path> folders;
-    std::set<fs::path> changed;  ///< The user's files.
-    Journal::Time time = 0;
-  };
-
   [[nodiscard]] bool was_finished(Doubt doubt, const fs::path& path, const fs::path& source) const;
   [[nodiscard]] std::map<std::string, CacheEntry> libraries_entries(const Changes& changes) const;
   [[nodiscard]] std::optional<CacheEntry> scripts_entry(const Changes& changes, const Journal& journal) const;

@@ -55,8 +55,8 @@ Variables current_variables() {
   return variables;
 }
 
-Sandbox::Sandbox(const Scratch& scratch, std::vector<std::string> program, Variables variables, const fs::path& startup,
-                 Network network, const Reuse::Identity& identity)
+Sandbox::Sandbox(const Scratch& scratch, const std::vector<std::string>& program, Variables variables,
+                 const fs::path& startup, Network network, const Reuse::Identity& identity)
     : scratch_(scratch), reuse_(scratch, identity) {
   const auto put_first = [&](const char* list, std::string_view name, const std::string& path) {
     std::string& value = variables[list];
@@ -69,7 +69,8 @@ Sandbox::Sandbox(const Scratch& scratch, std::vector<std::string> program, Varia
   variables[std::string(preload::kJournalVariable)] = journal_file(scratch);
   std::vector<std::string> refusals;
   for (const Form form : allowed_forms()) {
-    if ((form_ = form) == Form::unguarded) {
+    form_ = form;
+    if (form == Form::unguarded) {
       fmt::print(
           stderr,
           "dryfit: this machine allows neither form of the sandbox ({}). Writes through the C library, as from "
@@ -119,9 +120,9 @@ void Sandbox::begin(Doubt doubt) {
   reuse_.begin(doubt, changes(), being_written);
 }
 
-Sandbox::Files Sandbox::finish(bool has_failed) {
+Sandbox::Files Sandbox::finish(RunEnd ending) {
   const Changes all = changes();
-  Reuse::Result reused = reuse_.finish(all, has_failed);
+  Reuse::Result reused = reuse_.finish(all, ending);
   Files files{{.cached = std::move(reused.used)}, reused.was_misled};
   const auto keep = [&](const std::map<fs::path, fs::path>& changed, std::vector<std::string>& list) {
     for (const auto& [path, source] : changed) {

@@ -19,20 +19,21 @@ Variables current_variables();
 class Sandbox {
  public:
   /// `startup` is the folder that stays first in every process's PYTHONPATH.
-  Sandbox(const Scratch& scratch, std::vector<std::string> program, Variables variables, const fs::path& startup,
+  Sandbox(const Scratch& scratch, const std::vector<std::string>& program, Variables variables, const fs::path& startup,
           Network network, const Reuse::Identity& identity);
 
   ProcessTree& processes() { return *processes_; }
   [[nodiscard]] Changes changes() const { return find_changes(scratch_, form_); }
   [[nodiscard]] std::vector<KeptIn> kept_in() const { return gate_->kept_in(); }
   void begin(Doubt doubt);
+  void note_error() { reuse_.note_error(); }
 
   struct Files {
     FileOutcome outcome;
     bool was_misled = false;  ///< By cached files. Another run will not get them.
   };
   /// Once no process is left: fills the cache, and moves the command's files to `scratch.kept()`.
-  Files finish(bool has_failed);
+  Files finish(RunEnd ending);
 
  private:
   void start(std::vector<std::string> program, Variables variables, Network network, bool is_real_run);

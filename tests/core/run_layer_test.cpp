@@ -175,6 +175,10 @@ TEST(SecretWords, AreHiddenByTheirNameOrTheirForm) {
             "bash -c export WANDB_API_KEY='***'; curl -u me:*** -H 'Authorization: Bearer ***' x");
   EXPECT_EQ(shown({"x.py", "https://me:pw@host/a?sig=b&c=d", R"({"api_key": "e"})", "hf_" + std::string(34, 'x')}),
             R"(x.py https://me:***@host/a?sig=***&c=d {"api_key": "***"} ***)");
+  EXPECT_EQ(shown({"sh", "-c", "x --token \\\n a -H 'authorization: bearer b' -ume:c; sshpass -p d x me:e/f@tcp(h)"}),
+            "sh -c x --token \\\n *** -H 'authorization: bearer ***' -ume:*** sshpass -p *** x me:***@tcp(h)");
+  EXPECT_EQ(shown({"--text_key", "content", "content/a", "http://h:80/a@b", "https://tok@h"}),
+            "--text_key *** content/a http://h:80/a@b https://***@h");
   const std::string plain = "x.py --max-tokens 8 --tokenizer gpt2 --pad_token <pad> --model meta-llama/Meta-Llama-3-8B";
   EXPECT_EQ(shown(split(plain, ' ')), plain);
 }

@@ -87,11 +87,28 @@ def test_a_shell_script_and_a_changed_module_are_followed(sandbox):
     assert sandbox("job.sh").stdout == "making\n22\n"
 
 
+@pytest.mark.parametrize("asks", ["Path('data/rows').read_text()", "os.path.getsize('data/rows')", "input()"])
+def test_an_input_is_followed_however_it_is_reached(dry, asks):
+    dry.write("job.py", f"{START}os.path.exists('made') or Path('made').write_text(str({asks}))\nprint(*open('made'))")
+    seen = []
+    for version in ("1", "22"):
+        dry.write(f"{version}/rows", version)
+        subprocess.run(["ln", "-sfn", version, dry.folder / "data"], check=True)
+        seen.append(dry("job.py", before=["sh", "-c", 'exec "$@" < data/rows', "sh"] * (asks == "input()")).stdout)
+    assert seen == ["1\n", "2\n" if "getsize" in asks else "22\n"]
+
+
+CUT_SHORT = "open('made', 'w').close(); 1 / 0"
 NOT_WHOLE = {
     "a marker after a change": "Path('old').write_text(Path('old').read_text().upper()); open('made', 'w').close()",
     "a marker before a change": "open('made', 'w').close(); Path('old').write_text(Path('old').read_text().upper())",
     "a marker after a blind change": "Path('old').write_text('new'); open('made', 'w').close()",
     "a marker after a move": "os.rename('old', 'moved'); open('made', 'w').close()",
+    "a marker before appended rows": "open('made', 'w').close(); open('rows', 'a').close(); open('rows').read()",
+    "a marker before a database": "open('made', 'w').close(); import sqlite3; sqlite3.connect('db').execute('vacuum')",
+    "a marker for memory": "(p := Path('/dev/shm/rows')).write_text('1'); p.read_text(); open('made', 'w').close()",
+    "a folder of outputs": "os.mkdir('made'); Path('made/args.json').write_text('{}')",
+    "cut short in a child": "import subprocess; subprocess.run([sys.executable, '-c', CUT_SHORT])",
     "cut short by an error": "Path('made').write_text('half'); 1 / 0",
     "never closed": "file = open('made', 'w'); file.write('half'); file.flush(); exec(TRAIN); train()",
     "written on later": "os.mkdir('made'); open('made/a', 'w').close(); exec(TRAIN); train(); open('made/b', 'w')",
@@ -103,7 +120,8 @@ NOT_WHOLE = {
 @pytest.mark.parametrize("work", NOT_WHOLE)
 def test_what_is_not_surely_whole_is_made_again(dry, work):
     dry.write("old", "real")
-    program = f"TRAIN = {TRAIN!r}\nif not os.path.exists('made'):\n    print('making'); {NOT_WHOLE[work]}"
+    program = f"TRAIN, CUT_SHORT = {TRAIN!r}, {CUT_SHORT!r}\n"
+    program += f"if not os.path.exists('made'):\n    print('making'); {NOT_WHOLE[work]}"
     assert twice(dry, program) == ["making\n"] * 2
 
 
@@ -127,9 +145,10 @@ def test_what_depends_on_the_card_serves_only_that_card(dry):
     "program",
     [
         "runs = int(Path('n').read_text()) if os.path.exists('n') else 0\nPath('n').write_text('1'); print(runs)",
-        "assert not os.path.exists('out')\nos.mkdir('out'); Path('out/config').write_text('1'); print(0)",
+        "assert not os.path.exists('config')\nPath('config').write_text('1'); print(0)",
+        f"if os.path.exists('args'): sys.exit()\nPath('args').write_text('1'){TRAIN}train(); print(0)",
     ],
-    ids=["counts its runs", "refuses to overwrite"],
+    ids=["counts its runs", "refuses to overwrite", "skips a finished run"],
 )
 def test_a_script_that_the_cache_misleads_runs_again_without_it(dry, program):
     dry.write("job.py", START + program)

@@ -5,6 +5,7 @@ import os
 import random
 import select
 import socket
+import stat
 import subprocess
 import sys
 import zlib
@@ -64,7 +65,7 @@ def test_a_machine_that_cannot_enforce_it_says_so_first_and_still_keeps_writes_i
 def test_a_client_judges_the_servers_certificate_as_it_would_have(dry, serve):
     server = serve("https")
     program = f"""
-    import requests, warnings
+    import os, requests, urllib.request, warnings
     warnings.simplefilter("ignore")
     def get(verify):
         try:
@@ -72,9 +73,11 @@ def test_a_client_judges_the_servers_certificate_as_it_would_have(dry, serve):
         except requests.exceptions.SSLError:
             return "refused"
     print(get(True), get(False), get("{server.authority}"))
+    os.environ["SSL_CERT_FILE"] = "{server.authority}"
+    print(urllib.request.urlopen("{server.url}").status)
     """
     dry.write("get.py", program)
-    assert dry("get.py").stdout == "refused contents contents\n"
+    assert dry("get.py").stdout == "refused contents contents\n200\n"
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
@@ -90,6 +93,17 @@ def test_a_long_stream_is_read_slowly_to_its_end(dry, serve, scheme):
     """
     dry.write("read.py", program)
     assert int(dry("read.py").stdout) == zlib.crc32(rows)
+
+
+def test_hundreds_of_connections_are_open_at_once(dry, serve):
+    server = serve()
+    program = f"""
+    import socket
+    links = [socket.create_connection(("127.0.0.1", {server.server_port})) for _ in range(300)]
+    print(sum((link.send(b"GET / HTTP/1.1\\r\\n\\r\\n"), b"200" in link.recv(99))[1] for link in links))
+    """
+    dry.write("many.py", program)
+    assert dry("many.py", before=["prlimit", "--nofile=512:"]).stdout == "300\n"
 
 
 def test_git_clones_and_cannot_push(dry, serve, tmp_path):
@@ -157,7 +171,8 @@ def test_a_server_that_was_there_before_is_reached_only_without_the_gate(sandbox
 
 def test_the_commands_own_servers_work_and_a_closed_port_is_closed(sandbox):
     program = """
-    import multiprocessing, socket
+    import multiprocessing, os, socket
+    os.remove("own.sock")  # An earlier run has left it.
     for family, address in [(socket.AF_INET, ("127.0.0.1", 0)), (socket.AF_UNIX, "own.sock"), (socket.AF_UNIX, "")]:
         with socket.socket(family) as server, socket.socket(family) as client:
             server.bind(address), server.listen(), client.connect(address := server.getsockname())
@@ -168,6 +183,7 @@ def test_the_commands_own_servers_work_and_a_closed_port_is_closed(sandbox):
         print(manager.list([1]))
     """
     sandbox.write("own.py", program)
+    os.mknod(sandbox.folder / "own.sock", 0o600 | stat.S_IFSOCK)
     report = sandbox.report("--network", "none", "own.py")
     assert (report["output"], report["outside"]) == ("own own own [1]\n", [])
 

@@ -96,8 +96,10 @@ def notebook(sandbox, monkeypatch):
 def test_a_live_notebook_trains_in_a_sandboxed_copy_of_its_kernel(notebook, sandbox, bare_peak, capsys):
     sandbox.write("results.csv", "real")
     notebook.run_cell("import os; size = 5; log = open(os.devnull, 'w')\ndef doubled(): return 2 * size")
+    assert not notebook.run_cell("if size:\n    %load_ext dryfit\n    open('results.csv', 'w')").success
     notebook.run_cell("%load_ext dryfit\n%dryfit --gpu t4\nsize = 7; open('results.csv', 'w').write('junk')")
     assert repr(notebook.run_cell("doubled(), open('results.csv').read()").result) == "(14, 'junk')"
+    notebook.run_cell("%reload_ext dryfit")
     notebook.run_cell(f"!rm results.csv; touch new; echo from the shell\nos.kill({os.getpid()}, 15)")
     assert not notebook.run_cell("1 / 0").success and not notebook.run_cell(SCRIPT).success
     estimate = notebook.run_cell("%dryfit").result

@@ -32,6 +32,7 @@ class _Kernel:
         extensions = self._shell.extension_manager
         extensions.loaded.add("dryfit")
         self._process.patches.wrap(extensions, "unload_extension", self._unload)
+        self._process.patches.wrap(extensions, "reload_extension", lambda again, name: name == "dryfit" or again(name))
         for name in ("publish", "clear_output"):
             setattr(self._shell.display_pub, name, lambda *a, _name=name, **k: link.send(("display", _name, a, k)))
         sys.displayhook = self._show

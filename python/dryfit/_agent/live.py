@@ -5,6 +5,7 @@ This is the kernel's side, and `kernel_copy` the other.
 
 import codecs
 import contextlib
+import dis
 import io
 import linecache
 import marshal
@@ -12,11 +13,14 @@ import os
 import signal
 import subprocess
 import sys
+import traceback
 from multiprocessing import connection
 from types import CodeType
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
+
+from dryfit._errors import UsageError
 
 LINK_VARIABLE = "DRYFIT_KERNEL_LINK"
 _RUN = (sys.executable, "-P", "-m", "dryfit", "run", "--json")
@@ -80,6 +84,7 @@ class _Extension:
         del self._shell.run_code
         self._shell.events.unregister("post_run_cell", self._end_cell)
         self._stop()
+        print("Cells run in the kernel itself again, with no sandbox.")
 
     def magic(self, line: str) -> Any:
         return self._run(compile(f"get_ipython().run_line_magic('dryfit', {line!r})", "<magic>", "eval"))
@@ -170,10 +175,19 @@ class _Extension:
 _loaded: list[_Extension] = []
 
 
+def _has_work_after_loading(shell: Any) -> bool:
+    """Whether the running statement goes on, as a block does. The rest of it could not be sent to the copy."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_globals is shell.user_ns)
+    rest = (each for frame in frames for each in dis.get_instructions(frame.f_code) if each.offset > frame.f_lasti)
+    return any(each.opname.endswith(("_NAME", "_GLOBAL")) and each.argval != "get_ipython" for each in rest)
+
+
 def load(shell: Any) -> None:
     if "DRYFIT_RUN_FOLDER" in os.environ:  # `dryfit run` has opened the virtual GPU, and will report.
         shell.register_magic_function(lambda _line: None, "line", "dryfit")
         return
+    if _has_work_after_loading(shell):
+        raise UsageError("The rest of this block would run outside the sandbox. Put %load_ext dryfit last in it.")
     _loaded.append(_Extension(shell))
     shell.register_magic_function(_loaded[-1].magic, "line", "dryfit")
 

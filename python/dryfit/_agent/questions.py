@@ -25,19 +25,19 @@ def _record(touch: bytes, path: Any) -> None:
 
 
 def install(process: Process) -> None:
-    def answer(exists: Callable[..., bool], path: Any, /, *args: Any, **kwargs: Any) -> bool:
-        is_there, caller = exists(path, *args, **kwargs), sys._getframe()
-        if process.doubts:
-            return is_there
+    def is_from_a_script() -> bool:
+        """The standard library asks on its way to making a file, as `shutil.copy` does."""
+        caller = sys._getframe()
         while caller.f_back and _errors.is_ours(caller.f_code.co_filename):
             caller = caller.f_back
-        # The standard library asks on its way to making a file, as `shutil.copy` does.
-        if caller.f_globals.get("__name__", "").partition(".")[0] not in sys.stdlib_module_names:
-            if not is_there:
-                _record(_ASKED, path)
-            elif not is_folder(path):
-                _record(_READ, path)
-        return is_there
+        return caller.f_globals.get("__name__", "").partition(".")[0] not in sys.stdlib_module_names
+
+    def answer(question: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if args and not process.doubts and is_from_a_script():
+            with contextlib.suppress(TypeError):
+                if not is_folder(args[0]):
+                    _record(_READ if exists(args[0]) else _ASKED, args[0])
+        return question(*args, **kwargs)
 
     def watch(owner: Any, *names: str) -> None:
         for name in names:
@@ -54,9 +54,9 @@ def install(process: Process) -> None:
             _record(_SEARCHED, folder)
         return original(finder)
 
-    is_folder = os.path.isdir
-    watch(os.path, "exists", "isfile", "isdir")
-    process.imports.after("pathlib", lambda pathlib: watch(pathlib.Path, "exists", "is_file", "is_dir"))
+    exists, is_folder = os.path.exists, os.path.isdir
+    watch(os.path, "exists", "isfile", "isdir", "getsize", "getmtime")
+    process.imports.after("pathlib", lambda pathlib: watch(pathlib.Path, "exists", "is_file", "is_dir", "stat"))
     process.patches.wrap(machinery.SourceFileLoader, "path_stats", stat_source)
     process.patches.wrap(machinery.FileFinder, "_fill_cache", search)
     process.imports.after(

@@ -71,7 +71,15 @@ def _trust_the_gate(process: Process, ssl: Any) -> None:
             if capath is not None:
                 os.symlink(os.path.abspath(capath), os.path.join(process.folder, "trusted", os.urandom(8).hex()))
 
+    def load_defaults(original: Any, context: Any) -> None:
+        original(context)
+        if os.path.isfile(own := os.environ.get("SSL_CERT_FILE", "")):  # The script may have set it.
+            load_too(context, own)
+        else:
+            load(context, os.path.join(process.folder, "authority.pem"))
+
     process.patches.set(ssl.SSLContext, "load_verify_locations", load_too)
+    process.patches.wrap(ssl.SSLContext, "set_default_verify_paths", load_defaults)
 
 
 def install(process: Process) -> None:

@@ -126,6 +126,8 @@ class SupervisedProcess(Process):
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # A loader would raise an error for each dying worker.
             self._has_ended = True
             signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+            if how in ("failed", "interrupted"):
+                ask("failed")
             for callback in self._at_end:
                 callback(how)
 
@@ -167,6 +169,7 @@ class SupervisedProcess(Process):
     def _fail(self, _kind: type[BaseException], error: BaseException, _trace: TracebackType | None) -> None:
         if self.is_stopping and type(error).__name__ != "OutOfMemoryError":
             return
+        ask("failed")
         shown = traceback.TracebackException.from_exception(error)
         last = shown.stack[-1] if shown.stack else None
         # A line that only passes the script's arguments on fails for the script's reasons.

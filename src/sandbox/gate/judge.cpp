@@ -1,6 +1,7 @@
 #include "sandbox/gate/judge.h"
 
 #include <fmt/format.h>
+#include <sys/stat.h>
 
 #include <fstream>
 #include <map>
@@ -78,6 +79,11 @@ Decision judge_local(pid_t caller, const Call& call) {
   const fs::path folder = "/" / fs::read_symlink(fmt::format("/proc/{}/cwd", caller), error).lexically_relative(root);
   const fs::path path = fs::canonical(folder / name.substr(0, name.find('\0')), error);
   if (error || !fs::is_socket(path, error) || sandbox::is_within(path, settings().scratch)) return passed();
+  struct stat old{};
+  struct stat seen{};
+  const bool was_replaced = ::stat(fmt::format("/proc/{}/root{}", caller, path.string()).c_str(), &seen) == 0 &&
+                            ::stat(path.c_str(), &old) == 0 && seen.st_mtim.tv_nsec != old.st_mtim.tv_nsec;
+  if (was_replaced) return passed();
   if (!is_open && !is_harmless(path.native())) return refuse_connection(path);
   if (call.kind == Call::Kind::send) return passed();
   // An overlay shows a socket's file, but leads to no server.

@@ -1,5 +1,6 @@
 // The gate's program. See gate/contract.h.
 
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -54,7 +55,8 @@ void keep_in(std::string_view kind, std::string_view target) {
   std::string line = std::string(kind) + " " + std::string(target.substr(0, kLongestTarget));
   std::ranges::replace(line, '\n', ' ');
   const std::scoped_lock held(lock);
-  if (listed.size() < kMostListed && listed.insert(line += '\n').second)
+  line += '\n';
+  if (listed.size() < kMostListed && listed.insert(line).second)
     std::ignore = ::write(given.kept_in, line.data(), line.size());
 }
 
@@ -73,6 +75,11 @@ int main(int count, char** words) {
            .scratch = argument[7],
            .folder = argument[8],
            .own_sockets = argument[9]};
+  // Each connection takes four descriptors here, and only one in the command.
+  rlimit descriptors{};
+  ::getrlimit(RLIMIT_NOFILE, &descriptors);
+  descriptors.rlim_cur = descriptors.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &descriptors);
   std::thread([] {
     if (given.network != "reads" || make_authority()) answer_calls();
     ::shutdown(given.hand_over, SHUT_RDWR);  // If the program is still waiting, it now fails.

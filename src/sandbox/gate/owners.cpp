@@ -21,19 +21,23 @@ std::vector<std::string> columns_of(const std::string& line) {
 /// The sockets are given by their inodes. One of another's among them is enough.
 Owner owner_of(const std::vector<std::string>& sockets) {
   static std::set<std::string> own;
+  static std::set<std::vector<std::string>> others;
   const auto are_own = [&] {
     return std::ranges::all_of(sockets,
                                [](const std::string& inode) { return own.contains("socket:[" + inode + "]"); });
   };
   if (sockets.empty()) return Owner::nobody;
   if (are_own()) return Owner::command;
+  if (others.contains(sockets)) return Owner::another;
   own.clear();
   for (const pid_t member : sandbox::descendants_of(::getpid())) {
     std::error_code ignored;
     for (const fs::path& link : sandbox::entries_of(fmt::format("/proc/{}/fd", member)))
       own.insert(fs::read_symlink(link, ignored));
   }
-  return are_own() ? Owner::command : Owner::another;
+  if (are_own()) return Owner::command;
+  others.insert(sockets);
+  return Owner::another;
 }
 
 /// The kernel prints an address as 32-bit words in this machine's byte order, then a colon and the port.
@@ -64,11 +68,15 @@ Owner owner_of_port(const Address& address, bool is_stream) {
   std::vector<std::string> exact;
   std::vector<std::string> any;
   for (const char* version : {"", "6"}) {
+    if (!exact.empty()) break;
     std::ifstream table(fmt::format("/proc/net/{}{}", is_stream ? "tcp" : "udp", version));
     std::string line;
     for (std::getline(table, line); std::getline(table, line);) {
       const std::vector<std::string> columns = columns_of(line);
-      if (columns.size() <= kInode || (is_stream && columns[kState] != "0A")) continue;  // That means listening.
+      // Linux lists the listening sockets first, and reading the rest is slow.
+      const bool listens = columns.size() > kInode && (!is_stream || columns[kState] == "0A");
+      if (!listens && !(exact.empty() && any.empty())) break;
+      if (!listens) continue;
       const Address bound = listed_address(columns[kAddress]);
       if (bound.port() != address.port()) continue;
       const bool takes_any = bound.host() == "::" || (bound.host() == "0.0.0.0" && address.family() == AF_INET);

@@ -16,7 +16,7 @@ namespace {
 
 constexpr int kBufferBytes = 256 << 10;
 // In some protocols, such as MySQL's, the server speaks first. Their clients would wait for ever.
-constexpr int kPatienceForFirstByteMs = 5000;
+constexpr int kPatienceForFirstByteMs = 20'000;
 constexpr int kPatienceForServerMs = 20'000;
 constexpr char kStartsTls = 0x16;
 constexpr std::string_view kStartsTorchStore{"\0\xce\xf7\x85\x3c", 5};
@@ -158,7 +158,8 @@ class Relay {
     if (server_ || connect(address_)) return *server_;
     const addrinfo wanted{.ai_socktype = SOCK_STREAM};
     addrinfo* found = nullptr;
-    if (!name.empty()) ::getaddrinfo(name.c_str(), std::to_string(address_.port()).c_str(), &wanted, &found);
+    if (name.empty() || ::getaddrinfo(name.c_str(), std::to_string(address_.port()).c_str(), &wanted, &found) != 0)
+      found = nullptr;
     const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(found, ::freeaddrinfo);
     for (; found != nullptr; found = found->ai_next) {
       sockaddr_storage other{};

@@ -27,6 +27,7 @@ constexpr std::array kQuestions{
     Question{"POST", "*", "/api/buckets/*/*/paths-info"},
     Question{"POST", "*", "/api/validate-yaml"},
     Question{"PUT", "*", "/latest/api/token"},  // The tokens that reading from AWS, Google and Azure needs.
+    Question{"POST", "sts.*amazonaws.com", "/"},
     Question{"POST", "oauth2.googleapis.com", "/token"},
     Question{"POST", "login.microsoftonline.com", "/oauth2/v2.0/token"},
 };
@@ -74,7 +75,7 @@ bool may_only_read(const Request& request) {
   }
   if (request.method == "GET" || request.method == "HEAD" || request.method == "OPTIONS") return true;
   // A signed request goes to a bucket, where any path may be an object's name.
-  if (!request.header("x-amz-date").empty()) return false;
+  if (!request.header("x-amz-content-sha256").empty()) return false;
   const auto is_asked = [&](const Question& question) {
     return question.method == request.method && ::fnmatch(question.host, request.header("host").c_str(), 0) == 0 &&
            path_ends_in(request, question.end_of_path);

@@ -9,6 +9,7 @@
 #include <cstdio>
 
 #include "sandbox/preload/interpose.h"
+#include "sandbox/preload/journal.h"
 #include "sandbox/preload/redirected.h"
 
 namespace dryfit::preload {
@@ -62,6 +63,7 @@ DRYFIT_INTERPOSE(int, openat, (int at, const char* path, int flags, ...)) {
   const mode_t mode = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(more, mode_t) : 0;
   va_end(more);
   const Redirected redirected(at, path, use_of(flags), open_follows(flags));
+  if (use_of(flags) == Use::write && (flags & O_RDWR) != 0) record_use(at, path, Use::read);  // As a database does.
   return redirected ? DRYFIT_NEXT(openat)(at, redirected.c_str(), flags, mode) : -1;
 }
 

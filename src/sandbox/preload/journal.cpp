@@ -31,7 +31,7 @@ bool is_worth_recording(std::string_view path) {
   const auto has = [&](std::string_view part) { return path.find(part) != std::string_view::npos; };
   if (has("/lib/python3") && !path.ends_with("-packages")) return false;
   return !has("-packages/") && !has("/__pycache__") && !is_within(path, "/proc") && !is_within(path, "/sys") &&
-         !is_within(path, "/dev");
+         (!is_within(path, "/dev") || (is_within(path, "/dev/shm") && !has("/nccl-")));
 }
 
 void append(Touch touch, const Path& path) {
@@ -57,8 +57,8 @@ Touch touch_of(int folder, const char* path, Use use) {
 }  // namespace
 
 void record_use(int folder, const char* path, Use use) {
-  if (journal[0] == '\0' || std::strcmp(path, journal.data()) == 0 || (use == Use::look && !is_shell) ||
-      (use <= Use::read && reads > kMostReads))
+  if (journal[0] == '\0' || path == nullptr || std::strcmp(path, journal.data()) == 0 ||
+      (use == Use::look && !is_shell) || (use <= Use::read && reads > kMostReads))
     return;
   const int error = errno;
   if (Path absolute; make_absolute(folder, path, absolute) && is_worth_recording(absolute.view()))
