@@ -27,10 +27,11 @@ if not Path("train.bin").exists():
 os.mkdir("out"), Path("out/config.json").write_text("{}")
 with open("log", "a") as log:
     log.write("line")
+    logged = log.tell()
 Path("results.csv").write_text("junk")
-print(*(Path(name).read_text() for name in ("train.bin", "val.bin", "log")), sorted(os.listdir("data")))
+print(*(Path(name).read_text() for name in ("train.bin", "val.bin")), logged, sorted(os.listdir("data")))
 """
-PREPARED = "contents! val line ['empty', 'raw.txt']\n"
+PREPARED = "contents! val 4 ['empty', 'raw.txt']\n"
 
 
 def twice(dry, program, *words):
@@ -136,6 +137,7 @@ def test_what_depends_on_the_card_serves_only_that_card(dry):
     if not os.path.exists("card"):
         print("asking"); Path("card").write_text(torch.cuda.get_device_name())
     print(Path("card").read_text())
+    torch.ones(8, device="cuda")
     """
     assert twice(dry, program, "--gpu", "t4") == ["asking\nTesla T4\n", "Tesla T4\n"]
     assert "A100" in dry("--gpu", "a100-80gb", "job.py").stdout
