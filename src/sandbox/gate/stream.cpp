@@ -56,10 +56,13 @@ void Stream::write(std::string_view bytes) {
 }
 
 void Stream::add_tls(SSL* tls) {
-  constexpr int kWriteBufferBytes = 256 << 10;
+  constexpr int kBatchBytes = 256 << 10;
   BIO* const buffer = BIO_new(BIO_f_buffer());
   BIO* const layer = BIO_new(BIO_f_ssl());
-  BIO_set_buffer_size(buffer, kWriteBufferBytes);
+  // Many records go into each system call. TLS reads ahead by itself, and the buffer gathers what it writes.
+  BIO_set_write_buffer_size(buffer, kBatchBytes);
+  SSL_set_read_ahead(tls, 1);
+  SSL_set_default_read_buffer_len(tls, kBatchBytes);
   BIO_set_ssl(layer, tls, BIO_CLOSE);
   top_.reset(BIO_push(layer, BIO_push(buffer, top_.release())));
   tls_ = tls;
