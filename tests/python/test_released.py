@@ -74,10 +74,22 @@ def test_a_saved_file_gives_what_it_gave(cli, monkeypatch, tmp_path, words):
 
 
 @pytest.mark.parametrize(
-    "name", ["fixtures/measure-v1.json", "fixtures/operator-v1.json", "released/0.1.0/profile.json.gz"]
+    "name",
+    [
+        "fixtures/measure-v1.json",
+        "fixtures/operator-v1.json",
+        "released/0.1.0/profile.json.gz",
+        "released/0.1.0/command-profile.json.gz",
+    ],
 )
 def test_a_saved_result_opens_whole(name):
     file = TESTS / name
     saved = json.loads(gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes())
     del saved["version"]
     assert not lost(saved, dryfit.load(file).to_dict())
+
+
+def test_a_run_that_delivered_files_still_lists_them(cli):
+    saved = TESTS / "released/0.1.0/command-recording.json.gz"
+    assert cli("report", saved, "--json").json["files"]["delivered"] == ["/tmp/job/tokens.txt"]
+    assert "1 new delivered" in cli("report", saved).out
