@@ -94,12 +94,14 @@ void RankHub::answer_waits() {
   });
 }
 
-// A rank that waits cannot post. In a circle of them one must give up: one that can do without, or else the last.
+// A rank that waits cannot post. In a circle of them one must give up: one that can do without, and the lowest
+// among equals, so that the order in which they came decides nothing.
 void RankHub::break_circle(std::int64_t rank) {
+  const auto order = [](const auto& wait) { return std::pair(!wait->second.can_do_without, wait->first); };
   auto gives_up = waits_.find(rank);
   auto wait = gives_up;
   for (std::size_t length = 0; wait != waits_.end() && length < waits_.size(); ++length) {
-    if (wait->second.can_do_without && !gives_up->second.can_do_without) gives_up = wait;
+    if (order(wait) < order(gives_up)) gives_up = wait;
     if (wait->second.peer == rank) {
       gives_up->second.reply({{{"found", false}, {"has_ended", false}}});
       waits_.erase(gives_up);

@@ -129,6 +129,12 @@ TEST_F(JobOfRanks, InACircleOnlyTheOneThatCanDoWithoutGivesUp) {
   EXPECT_FALSE(answers[0]->has_value() || answers[2]->has_value());
 }
 
+TEST_F(JobOfRanks, AmongEqualsInACircleTheLowestGivesUpWhicheverCameFirst) {
+  const std::array answers{fetch(0, 1), fetch(1, 0), fetch(3, 2), fetch(2, 3)};
+  EXPECT_TRUE(answers[0]->has_value() && answers[3]->has_value());
+  EXPECT_FALSE(answers[1]->has_value() || answers[2]->has_value());
+}
+
 TEST(Protocol, AMessageThatIsCutShortIsNone) {
   const std::string bytes = command::encode({{{"request", "post"}}, std::string("a\n\0b", 4)});
   EXPECT_EQ(command::decode(bytes).value().payload.size(), 4);
