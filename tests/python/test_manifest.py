@@ -1,10 +1,12 @@
 """The manifest must match the libraries that are installed, and a user must hear of it when it does not."""
 
+import builtins
 import contextlib
 import importlib
 import importlib.util
 import os
 import sys
+import types
 from unittest import mock
 
 import pytest
@@ -87,6 +89,8 @@ def test_renaming_any_patched_name_gives_a_doubt_and_a_guard_stops_the_run(libra
         with monkeypatch.context() as renaming:
             renaming.setattr(row, "since", "0")
             renaming.setattr(row, "until", "")
+            if isinstance(owner, types.ModuleType) and not hasattr(builtins, name):  # Its own code still finds it.
+                renaming.setattr(builtins, name, getattr(owner, name), raising=False)
             for holder in owner.__mro__ if isinstance(owner, type) else [owner]:
                 if name in vars(holder) and not getattr(holder, "__flags__", 0) & IMMUTABLE_TYPE:
                     renaming.delattr(holder, name)
