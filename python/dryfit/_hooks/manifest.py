@@ -333,10 +333,10 @@ _TRAINERS = [
         guards=[Wrap("deepspeed.launcher.runner", "main", "deepspeed.launcher.start_one_rank")],
         savers=[Adapt(_ENGINE, "save_checkpoint save_16bit_model", "deepspeed.zero.guard_saving")],
         on_gpu=[
-            Adapt("deepspeed", "", "deepspeed.device.forget_other_devices"),
             Adapt("deepspeed.accelerator.cuda_accelerator", "CUDA_Accelerator.Event", "deepspeed.device.delay_events"),
             Answer("deepspeed.accelerator.cuda_accelerator:CUDA_Accelerator", "_init_pynvml"),
             Replace("deepspeed.accelerator.cuda_accelerator", "pynvml", None),
+            Adapt("deepspeed", "", "deepspeed.device.forget_other_devices"),  # It needs the rows above.
             Wrap("deepspeed.ops.op_builder.builder:OpBuilder", "load", "deepspeed.extensions.load"),
             Wrap("deepspeed.ops.op_builder.builder", "probe_is_compatible", "deepspeed.extensions.is_compatible"),
             Wrap(_ENGINE, "__init__", "deepspeed.zero.initialise"),
