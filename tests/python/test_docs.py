@@ -59,7 +59,9 @@ def test_the_python_runs(page):
             names[name]()
 
 
-@pytest.mark.parametrize(("name", "printed"), [("profile_loop.py", "addmm"), ("solve_heat.py", "a billion points")])
+@pytest.mark.parametrize(
+    ("name", "printed"), [("profile_loop.py", "Sequential.2"), ("solve_heat.py", "a billion points")]
+)
 def test_the_python_examples_run(name, printed):
     assert printed in subprocess.check_output([sys.executable, ROOT / "examples" / name], text=True)
 

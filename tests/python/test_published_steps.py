@@ -8,6 +8,8 @@ import statistics
 import subprocess
 import sys
 
+import torch
+
 import dryfit
 
 JOB = {"world": "world_size", "ranks": "world_size", "gbps": "network_gbps"}  # The words that are a launcher's.
@@ -22,7 +24,7 @@ PEAKS = [
 ]
 # By the start of their calls: the largest mean error and the largest single one, in percent.
 TIMES = {
-    ("llama_1b",): (9, 15),
+    ("llama_1b",): (9, 15) if torch.__version__ >= "2.16" else (9.5, 16),  # The prediction follows the version.
     ("video_gpt2 tf32", "video_gpt2 bf16", "resnet50"): (4.5, 10),
     ("half_model", "one_image"): (4, 7),
     ("mpt 1b 10 1",): (7, 7),
