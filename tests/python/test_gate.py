@@ -256,3 +256,20 @@ def test_no_secret_is_in_a_report_or_a_saved_file(dry, serve, tmp_path):
     assert done.returncode == 0 and "--max-tokens 2048" in " ".join(done.stderr.split()), done.stderr
     for text in (done.stderr, *(file.read_text() for file in saved)):
         assert not [word for word in ("-secret", "third", "aB3dE5") if word in text]
+
+
+def test_a_signal_while_the_gate_decides_breaks_no_connection(dry):
+    program = """
+    import os, signal, socket
+    signal.signal(signal.SIGALRM, lambda *_: None), signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
+    for family, address in [(socket.AF_UNIX, "own.sock"), (socket.AF_INET, ("127.0.0.1", 0))]:
+        server = socket.socket(family)
+        server.bind(address), server.listen()
+        for _ in range(200):
+            with socket.socket(family) as client:
+                client.connect(server.getsockname()), client.send(b"1"), server.accept()[0].close()
+            os.kill(os.getpid(), signal.SIGALRM)
+    signal.setitimer(signal.ITIMER_REAL, 0), print("connected")
+    """
+    dry.write("signalled.py", program)
+    assert dry("signalled.py").stdout == "connected\n"

@@ -16,10 +16,8 @@ def ask(request: str, payload: bytes = b"", **fields: Any) -> dict[str, Any]:
     link = _socket.socket(_socket.AF_UNIX)
     try:
         link.settimeout(None)
-        while link.connect_ex(_ADDRESS) == 4:  # A signal came before the gate had let the call pass.
-            pass
-        for part in (line.encode(errors="replace") + b"\n", payload):
-            link.sendall(part, _socket.MSG_NOSIGNAL) if part else None
+        link.connect(_ADDRESS)
+        link.sendall(line.encode(errors="replace") + b"\n" + payload, _socket.MSG_NOSIGNAL)
         link.shutdown(_socket.SHUT_WR)
         head, _, rest = b"".join(iter(lambda: link.recv(1 << 16), b"")).partition(b"\n")
     finally:

@@ -3,6 +3,8 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
@@ -64,6 +66,15 @@ int with_socket_address(const sockaddr* address, socklen_t size, Use use, const 
   // A listener tells others its address, which must go on working.
   if (folder >= 0 && use == Use::look) ::close(folder);
   return result;
+}
+
+/// A signal may end the wait for the gate's answer, where callers believe that an interrupted `connect` goes on.
+bool has_not_begun(int socket) {
+  tcp_info state{.tcpi_state = TCP_CLOSE};
+  socklen_t size = sizeof state;
+  ::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &state, &size);
+  errno = EINTR;
+  return state.tcpi_state == TCP_CLOSE;
 }
 
 [[gnu::noinline]] const char* library_path(const char* path) {
@@ -159,8 +170,12 @@ TEMPORARY(mkostemps64, (char* pattern, int size, int flags), size, flags)
 
 DRYFIT_INTERPOSE(int, connect, (int socket, const sockaddr* address, socklen_t size)) {
   return with_socket_address(address, size, Use::look, [&](const sockaddr* moved, socklen_t length) {
-    return ask_about_address(gate::Call::Kind::connect, socket, moved, length,
-                             [&] { return DRYFIT_NEXT(connect)(socket, moved, length); });
+    return ask_about_address(gate::Call::Kind::connect, socket, moved, length, [&] {
+      int result = DRYFIT_NEXT(connect)(socket, moved, length);
+      while (result != 0 && errno == EINTR && has_not_begun(socket))
+        result = DRYFIT_NEXT(connect)(socket, moved, length);
+      return result;
+    });
   });
 }
 
