@@ -1,1 +1,1 @@
-"""What runs inside the Python processes of a user's command. src/launch starts and watches them."""
+"""What runs inside the Python processes of a user's command. src/command starts and watches them."""
