@@ -59,7 +59,7 @@ function(dryfit_part name)
   set_target_properties(${name} PROPERTIES UNITY_BUILD_MODE GROUP)
   foreach(source IN LISTS sources)
     cmake_path(RELATIVE_PATH source BASE_DIRECTORY "${PROJECT_SOURCE_DIR}/src" OUTPUT_VARIABLE path)
-    string(REGEX MATCH "^(device/rules|core/replay|[^/]+)" group "${path}") # The largest folders are split.
+    string(REGEX MATCH "^(device/rules|device/following|core/replay|[^/]+)" group "${path}") # The largest folders are split.
     string(MAKE_C_IDENTIFIER "${group}" group)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()

@@ -35,6 +35,9 @@ class Frontend {
   /// The plain tensor inside one of the frontend's own wrappers, such as a DTensor's shard.
   virtual at::Tensor unwrap(const at::Tensor& wrapper) = 0;
 
+  /// What makes another such wrapper around a plain tensor, and holds none. Null for a kind that cannot be made.
+  virtual std::function<at::Tensor(const at::Tensor&)> wrapper_like(const at::Tensor& /*wrapper*/) { return {}; }
+
   /// For a quantized tensor of the frontend's own: how many numbers it stands for. No value for any other.
   virtual std::optional<std::int64_t> unpacked_elements(const at::Tensor& tensor) = 0;
   /// The tensors that hold such a tensor's codes and scales.

@@ -78,9 +78,14 @@ enum class EventKind : std::uint8_t {
   synchronize,   ///< The host waits for `stream`, or the whole device if that is kNone. value: a mark to stop at, or 0.
   release_pool,  ///< value: a private pool, whose memory may now go back to the driver.
   completed,     ///< The allocator finds that `stream` has passed a mark. value: the mark's number.
-  meet           ///< The next kernel on `stream` needs other ranks. subject: channel. value: which use of it, from 1.
+  meet,          ///< The next kernel on `stream` needs other ranks. subject: channel. value: which use of it, from 1.
+  repeat         ///< Work that was skipped. value: the GPU's nanoseconds. subject: the host's microseconds.
 };
 
+/// What a script is doing. Validation is any use of a model, without training it, that most steps lack.
+enum class Activity : std::uint8_t { set_up, training, validation, saving, after_training };
+
+std::string_view to_string(Activity activity);
 std::string_view to_string(Phase phase);
 std::string_view to_string(Category category);
 std::string_view to_string(KernelKind kind);
@@ -190,6 +195,9 @@ struct Step {
   std::size_t end = 0;
   std::int64_t samples = 0;  ///< What a script gave its model on this rank; 0 where unknown.
   std::int64_t tokens = 0;
+  std::int64_t number = 0;  ///< In the run, from 1. 0 where that is its place in the table.
+  double seconds = 0;       ///< On the clock of the run's Course.
+  bool is_whole = true;     ///< False if a part of it was skipped, or its events were thinned.
   bool operator==(const Step&) const = default;
 };
 
@@ -243,6 +251,35 @@ struct LookAhead {
   bool operator==(const LookAhead&) const = default;
 };
 
+/// The most memory that one activity needed in a stretch of a run.
+struct CoursePoint {
+  std::int64_t step = 0;  ///< How many came before the stretch.
+  double seconds = 0;
+  Activity activity = Activity::set_up;
+  std::int64_t allocated_bytes = 0;
+  std::int64_t reserved_bytes = 0;
+  bool operator==(const CoursePoint&) const = default;
+};
+
+/// All of a script's run, of which a long one's Recording keeps only some steps.
+struct Course {
+  std::int64_t steps = 0;
+  std::int64_t whole_steps = 0;
+  std::int64_t omitted_steps = 0;  ///< Those that shortened loops left out.
+  std::int64_t validations = 0;
+  std::int64_t resized_calls = 0;  ///< Calls of a model that took the memory of a larger one.
+  bool reached_end = false;        ///< With nothing shortened.
+  bool is_thinned = false;
+  std::optional<double> seconds;  ///< Of the real run. No value where its length is unknown.
+  /// The means of the steps that have no validation or saving. 0 where there are too few.
+  double step_seconds = 0;
+  double step_samples = 0;
+  double step_tokens = 0;
+  Activity last_activity = Activity::set_up;
+  std::vector<CoursePoint> points;
+  bool operator==(const Course&) const = default;
+};
+
 /// The first request that the card could not have met.
 struct OutOfMemory {
   std::size_t event = 0;  ///< How many events came before it.
@@ -251,6 +288,7 @@ struct OutOfMemory {
   Index module = kNone;
   Index source = kNone;
   bool raised = false;  ///< The code got an error there, so what it would have needed later is unknown.
+  std::int64_t idle_bytes = 0;  ///< Reserved but not allocated, once the allocator had given up all that it could.
   bool operator==(const OutOfMemory&) const = default;
 };
 
@@ -319,6 +357,7 @@ struct Recording {
   bool allocator_ties_by_address = false;  ///< As in AllocatorSettings.
   std::vector<Observation> observations;
   std::optional<LookAhead> look_ahead;  ///< Under `run`, without --steps.
+  std::optional<Course> course;  ///< Under `run`.
   bool allocator_ties_by_block = false;
   std::optional<HostMemory> host;  ///< No value where it was not counted.
   std::optional<RealRun> real_run;
@@ -328,9 +367,16 @@ struct Recording {
   std::vector<std::int64_t> alike_ranks;  ///< They were run too, and came out the same.
   std::vector<Recording> others;          ///< Those of the run's other ranks or cards, which have none of their own.
 
-  /// The step that stands for a long run: after the first, the one with the fewest operations, since validation and
-  /// sampling only add to them. Among equals, the last with the most FLOPs. All events where no step was marked.
+  /// The step that stands for a long run: of the whole ones after the first, one with the fewest operations, since
+  /// validation and sampling only add to them. Among equals, the one nearest to the Course's mean, or else the last
+  /// with the most FLOPs. All events where no step was marked.
   [[nodiscard]] Step steady_step() const;
+  /// How many steps were made, which can be more than are kept.
+  [[nodiscard]] std::int64_t step_count() const { return course ? course->steps : std::ssize(steps); }
+  /// The number in the run of the step at this place in the table.
+  [[nodiscard]] std::int64_t number_of_step(std::size_t place) const {
+    return steps[place].number > 0 ? steps[place].number : static_cast<std::int64_t>(place) + 1;
+  }
 
   [[nodiscard]] std::string module_name(Index module) const;  ///< A root is named by its type.
   [[nodiscard]] std::string source_text(Index source) const;  ///< "model.py:12"; empty for kNone.

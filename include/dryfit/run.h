@@ -14,7 +14,7 @@ namespace dryfit {
 enum class RunLength : std::uint8_t {
   exact_steps,  ///< When an optimizer step beyond `steps` would begin.
   first_steps,  ///< The same, or later while an optimizer has not had two turns, as a GAN's generator may not.
-  look_ahead,   ///< After the first steps, it goes on to the largest batch, validation, later epochs and growth.
+  look_ahead,   ///< It is followed to its end, and repeated work is skipped.
   to_the_end    ///< It is not stopped.
 };
 
@@ -24,7 +24,7 @@ struct RunOptions {
   std::int64_t steps = 3;
   bool as_torchrun = false;  ///< Gives the script torchrun's environment even where the job has one rank.
   Network network = Network::reads;
-  double look_ahead_seconds = 30;  ///< The budget for looking ahead. 0 switches it off.
+  double look_ahead_seconds = 120;  ///< The most time for following it, after its first steps. 0 switches that off.
   bool compile = true;             ///< False runs code under torch.compile eagerly.
 };
 

@@ -53,7 +53,7 @@ struct MemorySummary {
   std::int64_t needed_bytes = 0;  ///< Peak reserved plus the context: what must fit on the card.
   std::optional<std::int64_t> limit_bytes;
   std::optional<std::int64_t> spare_bytes;  ///< Negative by as much as the step misses.
-  std::vector<std::int64_t> step_peaks_bytes;
+  std::vector<std::int64_t> step_peaks_bytes;  ///< Of the steps that the Recording keeps.
   std::int64_t growth_bytes_per_step = 0;  ///< What each step leaves allocated, such as outputs kept in a list.
   CategoryBytes at_peak_bytes;
   Moment peak;
@@ -99,6 +99,16 @@ struct Finding {
   std::string advice;      ///< What happens, and what to change.
 };
 
+/// A script's whole run.
+struct RunSummary {
+  std::int64_t steps = 0;  ///< The updates that were followed,
+  std::int64_t whole_steps = 0;  ///< and those of them in which nothing was skipped.
+  bool reached_end = false;      ///< The script came to its own end, with nothing shortened.
+  std::optional<double> seconds;  ///< Of the real run, with its validation. No value where its length is unknown.
+  std::optional<double> low_seconds;
+  std::optional<double> high_seconds;
+};
+
 /// What a Recording says about a training step.
 struct Estimate {
   bool fits = true;
@@ -116,6 +126,7 @@ struct Estimate {
   std::string projection;         ///< Where `memory.projected_bytes` come from, and when they would fill the card.
   std::vector<std::string> brief_assumptions;  ///< `assumptions`, with the routine ones folded into one.
   std::optional<HostMemory> host;
+  std::optional<RunSummary> run;  ///< Under `run`.
   std::vector<Estimate> members;  ///< One for each rank or card, this one included. Empty where there is only one.
 };
 

@@ -19,6 +19,8 @@ PYBIND11_MODULE(_C, module) {
   bind_workloads(module);
   bind_scripts(module);
   bind_steps(module);
+  bind_following(module);
+  bind_running_code(module);
   bind_fit(module);
   bind_cheapest(module);
   bind_linear_operators(module);

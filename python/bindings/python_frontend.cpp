@@ -9,6 +9,7 @@
 
 #include "bindings.h"
 #include "dryfit/virtual_gpu.h"
+#include "running_code.h"
 
 namespace dryfit::python {
 namespace {
@@ -47,8 +48,10 @@ class PythonFrontend final : public Frontend {
       if (code.role == Role::user) {
         const int line = PyFrame_GetLineNumber(raw);
         const SourceLine*& known = code.lines[line];
-        if (known == nullptr)
+        if (known == nullptr) {
           known = &lines_.try_emplace({code.file, line}, code.file, line, code.function).first->second;
+          note_running_code();
+        }
         return known;
       }
       frame = py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
@@ -59,6 +62,12 @@ class PythonFrontend final : public Frontend {
   at::Tensor unwrap(const at::Tensor& wrapper) override {
     return in_python(
         [&] { return py::getattr(py::cast(wrapper), "_local_tensor", py::cast(wrapper)).cast<at::Tensor>(); });
+  }
+
+  std::function<at::Tensor(const at::Tensor&)> wrapper_like(const at::Tensor& wrapper) override {
+    const Shared wrap = in_python([&] { return share(module_.attr("wrapper_like")(wrapper)); });
+    if (wrap->is_none()) return {};
+    return [wrap](const at::Tensor& local) { return in_python([&] { return (*wrap)(local).cast<at::Tensor>(); }); };
   }
 
   std::optional<std::int64_t> unpacked_elements(const at::Tensor& tensor) override {

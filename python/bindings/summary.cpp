@@ -13,6 +13,7 @@ void bind_summary(py::module_& module) {
   bind_record<Layer>(module, "Layer");
   bind_record<ModelSummary>(module, "ModelSummary");
   bind_record<FlopSummary>(module, "FlopSummary");
+  bind_record<RunSummary>(module, "RunSummary");
   bind_record<Finding>(module, "Finding");
   bind_record<MemberSummary>(module, "MemberSummary");
   auto estimate =

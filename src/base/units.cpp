@@ -141,7 +141,8 @@ std::string format_flops(double flops) {
 std::string format_seconds(double seconds) {
   if (std::abs(seconds) < 1e-3) return three_digits(seconds * 1e6) + " us";
   if (std::abs(seconds) < 1) return three_digits(seconds * 1e3) + " ms";
-  return three_digits(seconds) + " s";
+  if (std::abs(seconds) < 1000) return three_digits(seconds) + " s";
+  return std::abs(seconds) < 6000 ? three_digits(seconds / 60) + " min" : three_digits(seconds / 3600) + " h";
 }
 
 std::string format_shape(const std::vector<std::int64_t>& shape) {

@@ -114,10 +114,8 @@ void Device::place(VirtualStorage& storage) {
   const auto block =
       allocator_->allocate(storage.bytes, CachingAllocator::stream_in_pool(storage.stream, pools_.current()));
   if (!block) raise_out_of_memory(storage.bytes);
-  Recording& recording = recorder_.recording();
   const std::int64_t reserved = allocator_->stats().reserved_bytes.all.current;
   if (reserved > allocator_->limit_bytes().value_or(reserved)) note_out_of_memory(storage.bytes);
-  recording.allocator_retries = allocator_->stats().num_alloc_retries;
   record_allocation(storage, {.requested_bytes = storage.bytes,
                               .block_bytes = block->bytes,
                               .address = block->address,
@@ -136,13 +134,45 @@ void Device::place_as_before(VirtualStorage& storage, Index earlier, Index strea
   record_allocation(storage, allocation);
 }
 
+Index Device::note_allocation(const Allocation& allocation) {
+  const AllocatorStats& stats = allocator_->stats();
+  recorder_.most_allocated_bytes = std::max(recorder_.most_allocated_bytes, stats.allocated_bytes.all.current);
+  recorder_.most_reserved_bytes = std::max(recorder_.most_reserved_bytes, stats.reserved_bytes.all.current);
+  recorder_.recording().allocator_retries = stats.num_alloc_retries;
+  return recorder_.add_allocation(allocation);
+}
+
 void Device::record_allocation(VirtualStorage& storage, Allocation allocation) {
-  std::vector<Allocation>& allocations = recorder_.recording().allocations;
   storage.address = allocation.address;
-  storage.allocation = static_cast<Index>(allocations.size());
-  allocations.push_back(allocation);
+  storage.allocation = note_allocation(allocation);
   recorder_.add(EventKind::allocate, storage.stream, storage.allocation,
                 allocator_->stats().reserved_bytes.all.current);
+}
+
+Index Device::allocate_again(const Event& event, const Allocation& allocation, std::int64_t bytes) {
+  const auto block = allocator_->allocate(bytes, event.stream);
+  const std::int64_t reserved = allocator_->stats().reserved_bytes.all.current;
+  if (!block || (memory_.overcommit && reserved > allocator_->limit_bytes().value_or(reserved))) {
+    recorder_.fix_site({{.site = {event.module, event.source}, .recomputes = event.phase == Phase::recompute}});
+    const auto unfix = c10::make_scope_exit([&] { recorder_.fix_site(std::nullopt); });
+    if (!block) raise_out_of_memory(bytes);
+    note_out_of_memory(bytes);
+  }
+  const Index index = note_allocation(allocation);
+  Recording& recording = recorder_.recording();
+  Allocation& made = recording.allocations[index];
+  std::tie(made.requested_bytes, made.block_bytes, made.address) = std::tuple(bytes, block->bytes, block->address);
+  Event& added = recording.events.emplace_back(event);
+  added.subject = index;
+  added.value = reserved;
+  return index;
+}
+
+void Device::free_again(const Event& event, Index allocation) {
+  Recording& recording = recorder_.recording();
+  allocator_->free(recording.allocations[allocation].address);
+  recorder_.serials[allocation] = 0;
+  recording.events.emplace_back(event).subject = allocation;
 }
 
 void Device::release(VirtualStorage& storage) {
@@ -154,6 +184,7 @@ void Device::evict(VirtualStorage& storage) {
   if (storage.allocation == kNone) return;
   allocator_->free(storage.address);
   const Index allocation = std::exchange(storage.allocation, kNone);
+  recorder_.serials[allocation] = 0;
   recorder_.add(EventKind::free, storage.stream, allocation, recorder_.is_collecting_garbage ? 1 : 0);
   streams_.note_freed(allocation);
 }
@@ -201,11 +232,11 @@ void Device::note_out_of_memory(std::int64_t bytes) {
 void Device::raise_out_of_memory(std::int64_t bytes) {
   out_of_memory_.reset();  // Code may catch the error and try less, so the last one is the one that matters.
   note_out_of_memory(bytes);
-  if (out_of_memory_) out_of_memory_->raised = true;
-  recorder_.recording().out_of_memory = out_of_memory_;
-  note_made_up_value();  // What the code does about this failure may not be what it would do on its real card.
   const std::int64_t allocated = allocator_->stats().allocated_bytes.all.current;
   const std::int64_t reserved = allocator_->stats().reserved_bytes.all.current;
+  if (out_of_memory_) std::tie(out_of_memory_->raised, out_of_memory_->idle_bytes) = std::pair(true, reserved - allocated);
+  recorder_.recording().out_of_memory = out_of_memory_;
+  note_made_up_value();  // What the code does about this failure may not be what it would do on its real card.
   C10_THROW_ERROR(
       OutOfMemoryError,
       fmt::format("CUDA out of memory. Tried to allocate {}. GPU {} (a virtual {}) has a total capacity of {} "

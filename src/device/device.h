@@ -45,10 +45,17 @@ class Device {
   void evict(VirtualStorage& storage);
   /// Gives it the very block of an earlier allocation in a private pool.
   void place_as_before(VirtualStorage& storage, Index earlier, Index stream);
+  /// Takes a block as an earlier `event` did, for work that is skipped. No storage stands for it.
+  Index allocate_again(const Event& event, const Allocation& allocation, std::int64_t bytes);
+  /// Frees such a block.
+  void free_again(const Event& event, Index allocation);
   [[nodiscard]] const std::list<VirtualStorage*>& storages() const { return storages_; }
   /// Gives memory to the live storages that were made unrecorded, oldest first.
   void place_unrecorded();
   void record_stream(const VirtualStorage& storage, Index stream);
+
+  /// Its place among the events, if memory has run out.
+  std::size_t* failure_event() { return out_of_memory_ ? &out_of_memory_->event : nullptr; }
 
   void describe(VirtualStorage& storage, const at::TensorBase& tensor);
   void label(const VirtualStorage& storage, Category category, std::string_view name = {});
@@ -62,6 +69,7 @@ class Device {
   void start_allocator(const std::string& settings);
   void record_limit();
   void place(VirtualStorage& storage);
+  Index note_allocation(const Allocation& allocation);
   void record_allocation(VirtualStorage& storage, Allocation allocation);
   [[nodiscard]] bool takes_no_memory() const { return Unrecorded::active() || streams_.is_rehearsing(); }
   void note_out_of_memory(std::int64_t bytes);

@@ -19,7 +19,12 @@ class Session {
   /// Opens it. torch's kernels are process-wide, so this throws if another is open.
   Session(VirtualGpu& owner, const VirtualGpuOptions& options);
   /// Puts torch back as it was. The Recording and the counters stay.
-  void close() { installation_.reset(); }
+  void close() {
+    lifetime_.reset();
+    installation_.reset();
+  }
+  /// It expires when this closes.
+  [[nodiscard]] std::weak_ptr<const void> lifetime() const { return lifetime_; }
 
   /// The open one, or null.
   static Session* current();
@@ -35,9 +40,11 @@ class Session {
 
   bool has_chosen_attention = false;
   std::int64_t large_floats_read_bytes = 0;
+  std::int64_t known_numbers_read = 0;  ///< How often real values, other than a flag, went to the host or set a shape.
 
  private:
   VirtualGpu& owner_;
+  std::shared_ptr<const void> lifetime_ = std::make_shared<bool>();
   Recorder recorder_;
   std::deque<Device> devices_;
   Peers peers_;

@@ -24,6 +24,7 @@ DRYFIT_RECORD(Layer, name, type, calls, parameters, activation_elements, at_peak
               seconds)
 DRYFIT_RECORD(ModelSummary, parameters, trainable_parameters, activation_elements, layers)
 DRYFIT_RECORD(FlopSummary, forward, backward, recomputed)
+DRYFIT_RECORD(RunSummary, steps, whole_steps, reached_end, seconds, low_seconds, high_seconds)
 DRYFIT_RECORD(Finding, kind, bytes, source, advice)
 DRYFIT_RECORD(MemberSummary, rank, alike_ranks, device, verdict, peak_allocated_bytes, peak_reserved_bytes, spare_bytes,
               at_peak_bytes, bubble_seconds)
@@ -43,7 +44,7 @@ void list_fields(Of<Estimate>, const auto& visit) {
   visit("verdict", verdict_of);
   visit("cut_short", [](const Estimate& self) { return self.recording->cut_short; });
   DRYFIT_FIELDS(Estimate, out_of_memory, warnings, covered, projection, findings, assumptions, memory, host, flops,
-                time);
+                time, run);
   visit("ranks", ranks_of);
   visit("devices", devices_of);
   DRYFIT_FIELDS(Estimate, why_no_time, model);

@@ -7,12 +7,12 @@ import pytest
 from conftest import ROOT
 
 # The folders of src/ whose headers each may include, besides its own.
-MAY_USE = {"base": set(), "compat": {"base"}, "core": {"base"}, "steps": {"base"}}
+MAY_USE = {"base": set(), "compat": {"base"}, "core": {"base"}, "steps": {"base", "core"}}
 MAY_USE["report"] = {"base", "core"}
 MAY_USE["sandbox"] = {"base", "core"}
 MAY_USE["command"] = {"base", "core", "sandbox", "steps"}
 MAY_USE["search"] = {"base", "core", "command"}
-MAY_USE["device"] = {"base", "core", "compat"}
+MAY_USE["device"] = {"base", "core", "compat", "steps"}
 MAY_USE["workload"] = MAY_USE["device"] | {"device", "search"}
 MAY_USE["measure"] = MAY_USE["workload"] | {"workload", "report", "command"}
 MAY_USE["operators"] = MAY_USE["measure"] | {"measure"}

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from dryfit import _C
+from dryfit._agent.following.follower import Follower
 from dryfit._hooks.process import Process
 from dryfit._tensors import tensors_in
 from dryfit._torch import Front
@@ -16,6 +17,8 @@ _SMALLEST_STORAGE_BYTES = 1 << 20
 _LARGEST_SHARE_SHOWN = 0.25
 _NOTABLE_BYTES = 32 << 20
 _STEP_TO_INSPECT = 3
+# A longer run's Recording is thinned.
+_WHOLE_EVENTS, _WHOLE_EVENTS_WHEN_FOLLOWING = 1_000_000, 100_000
 
 
 def _find_small_views() -> None:
@@ -48,13 +51,14 @@ class _StepSizes:
         self._samples = self._tokens = 0
         front.modules.on_model_call.append(self._note_call)
 
-    def after_step(self, extends_last: bool) -> None:
-        if not extends_last:
-            _C.set_step_size(self._samples, self._tokens)
+    def take(self) -> tuple[int, int]:
+        """Those of the step that has just ended."""
+        sizes = self._samples, self._tokens
         if self._steps.done == 1 and self._samples and self._gpu.job.world_size > 1:
             whose = "one pipeline" if _C.has_exchanged_messages() else "this rank"
             self._gpu.assume(f"Samples and tokens a second are those of {whose} alone.")
         self._samples = self._tokens = self._first_model = 0
+        return sizes
 
     def _note_call(self, model: torch.nn.Module, inputs: Any) -> None:
         if not torch.is_grad_enabled():
@@ -79,11 +83,25 @@ class Watch:
 
     def __init__(self, process: Process, front: Front) -> None:
         self._process, self._front, self._sizes = process, front, _StepSizes(front)
+        self._chronicle = _C.Chronicle(_WHOLE_EVENTS)
+        front.modules.on_outermost_call = self._note_call
+        front.savers.on_save = lambda: self._chronicle.begin_saving()
 
-    def after_step(self, extends_last: bool) -> None:
-        self._sizes.after_step(extends_last)
-        if self._process.lookout is not None:
-            self._process.lookout.after_step(extends_last)
+    def follow(self) -> None:
+        """From now on the script is followed to its end, if the run's settings say so."""
+        if self._process.settings["look_ahead_seconds"]:
+            self._chronicle = _C.Chronicle(_WHOLE_EVENTS_WHEN_FOLLOWING)
+            self._process.follower = Follower(self._process, self._front, self._chronicle)
+
+    def _note_call(self, place: int, trains: bool) -> None:
+        rounds = self._chronicle.begin_model_call(place, trains)
+        if self._process.follower is not None:
+            self._process.follower.before_call(rounds)
+
+    def end_step(self, extends_last: bool) -> None:
+        self._chronicle.end_step(extends_last, *self._sizes.take())
+        if self._process.follower is not None:
+            self._process.follower.after_step(extends_last)
         # A function's variables are gone by the end of the script.
         if (
             self._front.steps.done == _STEP_TO_INSPECT
@@ -92,8 +110,10 @@ class Watch:
             _find_small_views()
 
     def finish(self, end: str) -> None:
-        if self._process.lookout is not None:
-            self._process.lookout.finish(end)
+        if self._process.follower is not None:
+            self._process.follower.finish(end)
+        else:
+            self._chronicle.finish(end == "finished", True, None)
         if _C.unclaimed_bytes() < _NOTABLE_BYTES:
             return
         _find_small_views()

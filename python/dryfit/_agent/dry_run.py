@@ -26,14 +26,6 @@ def start(process: SupervisedProcess) -> None:
         process.imports.after("torch", lambda torch: _open_gpu(process, torch))
 
 
-def look_ahead(process: SupervisedProcess) -> None:
-    from dryfit import _torch
-    from dryfit._agent.ahead.lookout import Lookout
-
-    if process.settings["look_ahead_seconds"] and (front := _torch.current()):
-        process.lookout = Lookout(process, front)
-
-
 def _open_gpu(process: SupervisedProcess, torch: Any) -> None:
     from dryfit import _C, _torch
     from dryfit._agent import causes, ranks, training
@@ -48,10 +40,10 @@ def _open_gpu(process: SupervisedProcess, torch: Any) -> None:
     assert front is not None
     front.compiler.enabled = settings["compile"]
     training.install(process, front)
-    watch = causes.Watch(process, front)
+    watch = process.watch = causes.Watch(process, front)
     if job.world_size > 1:
         process.ranks = ranks.OtherRanks(process, front)
-    look_ahead(process)
+    watch.follow()
 
     def initialise_cuda(original: Any) -> None:
         process.begin_work()
@@ -66,12 +58,11 @@ def _open_gpu(process: SupervisedProcess, torch: Any) -> None:
             watch.finish(end)
             failures = sum(torch._C._accelerator_getDeviceStats(card)["num_ooms"] for card in range(job.devices))
             number, saved = process.ranks.number if process.ranks else 0, _C.serialize(gpu.recording)
-            ask("result", saved, end=end, failures=failures, ran_out=failures > 0, job=number, rank=gpu.job.rank)
+            ask("result", saved, end=end, failures=failures, ran_out=failures > 0, job=number, rank=gpu.job.rank, skipped_to=process.follower and process.follower.step_of_skipping)
 
     def end_step(extends_last: bool) -> None:
         process.begin_work()
-        gpu.end_step(extends_last)
-        watch.after_step(extends_last)
+        watch.end_step(extends_last)
         if process.ranks:
             process.ranks.look_for_more()
 

@@ -121,7 +121,8 @@ def _run(server: int, task: dict[str, Any]) -> None:
         process.ranks.follow(server, task["rank"])
     else:
         process.settings.update(ask("hello")["settings"])
-        dry_run.look_ahead(process)
+        if process.watch is not None:
+            process.watch.follow()
     process.program = [sys.executable, *target]
     sys.argv[:] = target[1:] if target[0] == "-m" else target
     process.begin_work()

@@ -182,7 +182,7 @@ class SupervisedProcess(Process):
                 f"The {type(error).__name__} arose inside dryfit, at {os.path.basename(last.filename)}:{last.lineno}. "
                 "The fault is ours and not the script's. Please report it."
             )
-        elif self.lookout is not None and self.lookout.excuses(error):
+        elif self.follower is not None and self.follower.excuses(error):
             self.is_stopping = True
         if self.is_working and not sys.flags.inspect:
             self._start_watchdog()

@@ -25,7 +25,7 @@ def install(process: Process, front: Front) -> None:
     def looks_further() -> bool:
         # A search goes past the card's memory, and needs no more once it has.
         has_failed = process.settings.get("overcommit") and front.gpu.ran_out_of_memory()
-        return process.lookout is not None and not has_failed and not process.lookout.should_stop()
+        return process.follower is not None and not has_failed and not process.follower.should_stop()
 
     def stop_at_the_limit(optimizer: torch.optim.Optimizer | None) -> None:
         if process.is_stopping:

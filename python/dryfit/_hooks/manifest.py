@@ -71,6 +71,10 @@ _TORCH_ITSELF = [
     Row("torch.nn:Module", "_call_impl _replicate_for_data_parallel _apply"),
     Row("torch.optim:Optimizer", "__init__"),
     Row("torch._C:_ImperativeEngine", "run_backward"),
+    # following/
+    Row("torch.optim:Optimizer", "profile_hook_step zero_grad"),
+    Row("torch.nn", "Module.zero_grad utils.clip_grad_norm_ utils.clip_grad.clip_grad_norm_"),
+    Row("torch", "clear_autocast_cache utils.data.DataLoader.__iter__"),
     # weights.py, checkpoints.py
     Row("torch", "load Tensor.numpy Tensor.tolist Tensor.__dlpack__"),
     Row("torch:UntypedStorage", "cpu _write_file _set_from_file"),
@@ -249,11 +253,6 @@ _MODELS = [
             Wrap("transformers.quantizers.base:HfQuantizer", "preprocess_model", "transformers.loading.pack_afresh"),
             Wrap(_MODEL, "_load_pretrained_model", "transformers.loading.load_own_shapes"),
             Wrap(_MODEL, "tie_weights", "transformers.loading.tie_only_equal_weights"),
-            Adapt(
-                "transformers.trainer",
-                "Trainer.train Trainer.evaluation_loop CallbackHandler.on_step_end",
-                "transformers.trainer.look_ahead",
-            ),
         ],
         patched_elsewhere=[
             Row(_FLASH, "is_flash_attn_2_available"),
@@ -267,6 +266,7 @@ _MODELS = [
             Wrap("transformers.cache_utils:Cache", "update", "transformers.label_kv_cache"),
             Wrap("transformers.generation.stopping_criteria:EosTokenCriteria", "__call__", "transformers.never_end"),
             Wrap("transformers.generation.utils:GenerationMixin", "generate", "transformers.generate_ordinary_tokens"),
+            Wrap("transformers.trainer:Trainer", "evaluation_loop", "transformers.explain_kept_predictions"),
             Adapt(_MODEL, "", "transformers.notice_inactive_checkpointing"),
             Wrap(_MODEL, "set_use_kernels", "transformers.leave_out_hub_kernels", since="5.0"),
             Wrap("transformers.integrations.hub_kernels", "get_kernel", "hub_kernels.get_kernel", since="5.0"),
@@ -291,7 +291,6 @@ _MODELS = [
 _ZERO = "deepspeed.runtime.zero"
 _ENGINE = "deepspeed.runtime.engine:DeepSpeedEngine"
 _REDUCE = "reduce_independent_p_g_buckets_and_remove_grads"
-_LOOPS = "_FitLoop.run _TrainingEpochLoop.advance _TrainingEpochLoop._should_check_val_fx"
 _TRAINERS = [
     Library(
         "accelerate",
@@ -312,7 +311,6 @@ _TRAINERS = [
         "2.6",
         "2.6",
         guards=[Wrap("lightning.fabric.utilities.cloud_io", "_atomic_save", "lightning.save_without_buffer")],
-        in_command=[Adapt("lightning.pytorch.loops.fit_loop", _LOOPS, "lightning.look_ahead")],
     ),
     Library(
         "lightning_fabric",
@@ -324,7 +322,6 @@ _TRAINERS = [
         "pytorch_lightning",
         "2.6",
         "2.6",
-        in_command=[Adapt("pytorch_lightning.loops.fit_loop", _LOOPS, "lightning.look_ahead")],
     ),
     Library(
         "deepspeed",

@@ -8,7 +8,8 @@ from dryfit._hooks.imports import ImportHooks
 from dryfit._hooks.patches import Patches
 
 if TYPE_CHECKING:
-    from dryfit._agent.ahead.lookout import Lookout
+    from dryfit._agent.causes import Watch
+    from dryfit._agent.following.follower import Follower
     from dryfit._agent.ranks import OtherRanks
 
 
@@ -26,8 +27,11 @@ class Process:
         self.is_virtual = False
         """Whether this is a dry run, in which a few ranks stand for a job and no weights are needed."""
         self.is_stopping = False
-        self.lookout: Lookout | None = None
-        """Set once the virtual GPU is open, if this run looks ahead."""
+        self.is_experiment = False
+        self.watch: Watch | None = None
+        """Set once the virtual GPU is open."""
+        self.follower: Follower | None = None
+        """Set once the virtual GPU is open, if this run follows the script to its end."""
         self.ranks: OtherRanks | None = None
         """Set once the virtual GPU is open, in a job of several ranks."""
         self.patches = Patches()

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from dryfit import _C, _errors
 from dryfit._hooks import adapting
@@ -40,6 +41,8 @@ class Front:
         self.on_made_up_value: Callable[[], None] = lambda: None
         self.on_join: Callable[[], None] = lambda: None
         """Called as the default process group is made."""
+        self.repeat: Callable[[Any, Any, Callable[[], Any]], Any] = lambda _model, _arguments, call: call()
+        """For a library's function that only runs a model without gradients: it may be skipped as one call."""
         self.packing = packing.Packing()
         self.patches = patches = Patches()  # Import hooks go on adding to it.
         with contextlib.ExitStack() as on_failure:
@@ -85,6 +88,12 @@ def untracked() -> Iterator[None]:
         if _open:
             patches.set(_open.modules, "enabled", False)
         yield
+
+
+def wrapper_like(wrapper: Any) -> Callable[[Any], Any] | None:
+    """What makes another DTensor like this one from a shard. None for any other kind of tensor."""
+    kind, spec = type(wrapper), getattr(wrapper, "_spec", None)
+    return (lambda local: kind(local, spec, requires_grad=False)) if spec is not None else None
 
 
 def role_of(file: str) -> tuple[int, bytes]:

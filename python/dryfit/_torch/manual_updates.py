@@ -9,7 +9,7 @@ import torch
 from dryfit import _C
 
 
-def _leaves(outputs: Any) -> list[torch.Tensor]:
+def _leaves(outputs: Any, skipped_weights: Callable[[], list[Any]]) -> list[torch.Tensor]:
     waiting = [output.grad_fn for output in outputs if isinstance(output, torch.Tensor)]
     seen, leaves = set(), []
     while waiting:
@@ -18,6 +18,8 @@ def _leaves(outputs: Any) -> list[torch.Tensor]:
             waiting += [following for following, _ in node.next_functions]
             if node.name() == "torch::autograd::AccumulateGrad":
                 leaves.append(node.variable)  # type: ignore[attr-defined]
+            elif node.name() == _C.STAND_IN_NAME:
+                leaves += skipped_weights()
     return [leaf for leaf in leaves if type(leaf) in (torch.Tensor, torch.nn.Parameter) and torch._C._has_storage(leaf)]
 
 
@@ -32,10 +34,10 @@ class ManualUpdates:
         self._weights: list[tuple[weakref.ref[torch.Tensor], tuple[int, ...]]] = []
         self._hook: Any = None
 
-    def watch(self, outputs: Any) -> None:
+    def watch(self, outputs: Any, skipped_weights: Callable[[], list[Any]]) -> None:
         """Looks again when the next module is called, or else before the next backward pass."""
         self.forget()
-        self._weights = [(weakref.ref(leaf), _state(leaf)) for leaf in _leaves(outputs)]
+        self._weights = [(weakref.ref(leaf), _state(leaf)) for leaf in _leaves(outputs, skipped_weights)]
         self._hook = torch.nn.modules.module.register_module_forward_pre_hook(lambda *_: self.check())
 
     def has_happened(self) -> bool:
@@ -44,6 +46,8 @@ class ManualUpdates:
         return any(changed) or (bool(self._weights) and not changed)
 
     def check(self) -> None:
+        if not self._weights:
+            return
         self._remove_hook()
         if self.has_happened():
             self.forget()

@@ -34,6 +34,11 @@ class ModuleTracker:
         self.enabled = True
         self.on_model_call: list[Callable[[nn.Module, Any], None]] = []
         """Each gets a model that is called from outside any module, and its arguments."""
+        self.before_outermost_call: Callable[[], None] = lambda: None
+        self.on_outermost_call: Callable[[int, bool], None] | None = None
+        """It gets the place from which a model or a part of one is called from outside any, and whether that trains."""
+        self.call_model: Callable[[nn.Module, Any, Any, Callable[[], Any], int], Any] | None = None
+        """It gets each call of a model's module, and may skip it: the module, its arguments, the call, any place."""
         self._gpu = gpu
         self._entries: dict[int, _Entry] = {}
         self._indices: dict[tuple[str, str], int] = {}
@@ -50,10 +55,19 @@ class ModuleTracker:
             if torch.compiler.is_dynamo_compiling() or not self.enabled:
                 return call(module, *args, **kwargs)
             entry = entries.get(id(module)) or self._meet(module)
-            if entry.is_helper and _C.current_module() >= 0:
+            is_outermost = _C.current_module() < 0
+            if entry.is_helper and not is_outermost:
                 return call(module, *args, **kwargs)
-            if entry.is_root and _C.current_module() < 0:
-                self._label_call(module, args, kwargs)
+            if entry.is_helper or (self.call_model is None and not is_outermost):
+                return run(module, entry, is_outermost, args, kwargs)
+            place = self.begin_call(module, (args, kwargs)) if is_outermost else 0
+            if self.call_model is None:
+                return run(module, entry, is_outermost, args, kwargs)
+            return self.call_model(module, args, kwargs, lambda: run(module, entry, is_outermost, args, kwargs), place)
+
+        def run(module: nn.Module, entry: _Entry, is_outermost: bool, args: Any, kwargs: Any) -> Any:
+            if entry.is_root and is_outermost:
+                self._label_call(args, kwargs)
             elements = None
             _C.enter_module(entry.module)
             try:
@@ -122,10 +136,20 @@ class ModuleTracker:
         self._entries[id(replica)] = entry._replace(is_root=False, forgetter=forget)
         return replica
 
-    def _label_call(self, model: nn.Module, args: Any, kwargs: Any) -> None:
+    def begin_call(self, model: nn.Module, arguments: Any) -> int:
+        """Tells of a call from outside any module, and returns its place."""
+        self.before_outermost_call()
+        if self._entries[id(model)].is_root:
+            for callback in self.on_model_call:
+                callback(model, arguments)
+        # Checkpointing calls layers again, in backward.
+        if self.on_outermost_call is None or torch._C._current_graph_task_id() >= 0:
+            return 0
+        self.on_outermost_call(place := _C.running_place(), model.training and torch.is_grad_enabled())
+        return place
+
+    def _label_call(self, args: Any, kwargs: Any) -> None:
         self.label_state()
-        for callback in self.on_model_call:
-            callback(model, (args, kwargs))
         for tensor in tensors_in((args, kwargs)):
             if tensor.grad_fn is None:
                 self._gpu.label(tensor, _C.Category.inputs)

@@ -56,6 +56,7 @@ def _is_path(target: object) -> bool:
 class Savers:
     def __init__(self, patches: Patches, gpu: _C.VirtualGpu, imports: ImportHooks) -> None:
         self.instead_of_skipping: Callable[[], None] | None = None  # If set, it is called and the save goes on.
+        self.on_save: Callable[[], None] = lambda: None
         self._patches = patches
         self._gpu = gpu
         for owner in (torch, torch.serialization):
@@ -70,6 +71,7 @@ class Savers:
 
     def lets_through(self) -> bool:
         """Whether a checkpoint without contents, which is about to be saved, may really be."""
+        self.on_save()
         if self.instead_of_skipping is not None:
             self.instead_of_skipping()
         return self.instead_of_skipping is not None

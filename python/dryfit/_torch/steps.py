@@ -18,6 +18,7 @@ from dryfit._torch.modules import ModuleTracker
 
 _engine = types.SimpleNamespace()
 """Every backward pass goes through its `run_backward`, whoever calls autograd's engine."""
+_ENGINE_ARGUMENTS = ("tensors", "grad_tensors", "keep_graph", "create_graph", "inputs")
 
 
 def _in_backward() -> bool:
@@ -35,6 +36,10 @@ class StepFinder:
         self.on_backward: Callable[[], None] = lambda: None
         self.captured_work: list[Callable[[], None]] | None = None
         """While a CUDA graph is captured, its backward passes and updates are put here, to count at each replay."""
+        self.around_backward: Callable[[Callable[[], Any], Any, bool], Any] = lambda run, _roots, _is_plain: run()
+        """It runs each pass. A plain one frees its graph, and gives gradients to all the weights in it."""
+        self.labels_gradients = self.labels_state = True
+        """False where skipped work has brought its own labels."""
         self.finds_manual_updates = False
         self.backward_passes = 0
         self._counter = _C.StepCounter()
@@ -98,6 +103,9 @@ class StepFinder:
     def _counts(self, parameter: torch.Tensor) -> bool:
         return parameter.requires_grad
 
+    def _skipped_weights(self) -> list[Any]:
+        return []
+
     def _set_phase(self, phase: _C.Phase) -> None:
         pass
 
@@ -114,16 +122,24 @@ class StepFinder:
             return run(*args, **kwargs)
         self.on_backward()
         self._manual.check()
-        gradients = run(*args, **kwargs)
+        given = dict(zip(_ENGINE_ARGUMENTS, args[1:], strict=False)) | kwargs
+
+        def differentiate() -> Any:
+            found = run(*args, **kwargs)
+            if self.labels_gradients:
+                self._label(None)
+            return found
+
+        is_plain = not (given["keep_graph"] or given["create_graph"] or given.get("inputs"))
+        gradients = self.around_backward(differentiate, given["tensors"], is_plain)
         self.backward_passes += 1
         self._counter.note_backward()
         if self.captured_work is not None:
             self.captured_work.append(self._counter.note_backward)
-        self._label(None)
         if self._updated_in_backward:
             self._end_step(None)
         elif self.finds_manual_updates and not self._optimizers:
-            self._manual.watch(args[1] if len(args) > 1 else kwargs["tensors"])
+            self._manual.watch(given["tensors"], self._skipped_weights)
         return gradients
 
     def _end_manual_step(self) -> None:
@@ -158,7 +174,9 @@ class StepFinder:
         if self._is_within_update:
             return
         self._counter.note_turn(self._meet(optimizer))
-        self._label(optimizer)
+        if self.labels_state:
+            self._label(optimizer)
+        self.labels_state = True
         self._set_phase(_C.Phase.forward)
         if _in_backward():
             self._updated_in_backward = True
@@ -182,9 +200,13 @@ class StepTracker(StepFinder):
         self._gpu = gpu
         self._modules = modules
         self.on_step_end = gpu.end_step
+        modules.before_outermost_call = self._manual.check
 
     def _counts(self, parameter: torch.Tensor) -> bool:
         return parameter.requires_grad and parameter.is_cuda
+
+    def _skipped_weights(self) -> list[Any]:
+        return [each for each in self._modules.weights() if each.requires_grad]
 
     def _set_phase(self, phase: _C.Phase) -> None:
         self._gpu.set_phase(phase)

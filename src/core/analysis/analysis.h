@@ -54,6 +54,12 @@ std::string describe_missing_master_weights(const Recording& recording);
 /// Whether torch.compile generated any of its kernels.
 bool has_compiled_kernels(const Recording& recording);
 
+/// Makes the time that of the run's mean step, and adds the whole run's.
+void add_course(Estimate& estimate);
+
+/// The place in the table of the step that holds this event.
+std::optional<std::size_t> place_of_step(const Recording& recording, std::size_t event);
+/// Its number in the run; 0 outside the steps.
 std::int64_t step_number(const Recording& recording, std::size_t event);
 std::vector<LiveBlock> blocks_live_after(const Recording& recording, std::size_t event);
 

@@ -16,13 +16,12 @@ std::string counted(std::int64_t count, std::string_view noun) {
 }
 
 std::string describe_steps(const Recording& recording, const LookAhead& ahead) {
-  const std::int64_t steps = std::ssize(recording.steps);
+  const std::int64_t steps = recording.step_count();
   std::string text = ahead.real_steps > steps
                          ? fmt::format("{} of {}", format_count(steps), counted(ahead.real_steps, "step"))
                          : counted(steps, "step");
-  const auto is_epoch = [](const LoaderPass& pass) { return pass.trains && pass.batches > 1; };
-  if (const std::int64_t epochs = std::ranges::count_if(ahead.passes, is_epoch); epochs > 1)
-    text += " in " + counted(epochs, "epoch");
+  if (const auto& course = recording.course; course && course->whole_steps < steps)
+    text += fmt::format(", {} of them run whole", format_count(course->whole_steps));
   return text;
 }
 
@@ -36,7 +35,7 @@ std::string describe_data(const LookAhead& ahead) {
   std::string among = read_all ? fmt::format("all {} batches", read)
                                : fmt::format("{}{} batches", read,
                                              pass->real_batches > 0 ? " of " + format_count(pass->real_batches) : "");
-  if (pass->batches >= pass->batches_read) return among;
+  if (pass->batches >= pass->batches_read) return among + (read_all || pass->real_batches == 0 ? "" : " were read");
   return pass->largest.empty() ? fmt::format("batches of one size ({} were read)", among)
                                : fmt::format("the largest ({}) of {}", pass->largest, among);
 }
@@ -57,6 +56,24 @@ std::string place_failure(const OutOfMemory& failure, const LookAhead& ahead) {
       pass->largest_number > 0 ? fmt::format(", which is batch {}{}", format_count(pass->largest_number), total) : "");
 }
 
+std::string place_failure(const Course& course) {
+  if (course.steps == 0) return "";
+  const std::string step = (course.omitted_steps > 0 ? "about step " : "step ");
+  const std::int64_t done = course.steps + course.omitted_steps;
+  if (course.last_activity == Activity::training)
+    return fmt::format(" Memory ran out after {}{}.", step, format_count(done));
+  return fmt::format(" Memory ran out in {}, after {}{}.", to_string(course.last_activity), step, format_count(done));
+}
+
+std::string describe_unseen(const Course& course, const LookAhead& ahead) {
+  std::vector<std::string> parts;
+  if (!ahead.reached_end) parts.emplace_back("the rest of the script");
+  if (course.omitted_steps > 0) parts.push_back(fmt::format("about {} of loops that were shortened", counted(course.omitted_steps, "step")));
+  if (course.resized_calls > 0)
+    parts.push_back(fmt::format("the exact sizes of {}, which took those of a larger one", counted(course.resized_calls, "model call")));
+  return parts.empty() ? "" : fmt::format(" Not seen: {}.", join(parts, "; "));
+}
+
 }  // namespace
 
 std::string describe_coverage(const Recording& recording) {
@@ -68,8 +85,10 @@ std::string describe_coverage(const Recording& recording) {
   if (ahead.validated) parts.emplace_back("validation");
   if (ahead.reached_end) parts.emplace_back("the script to its end");
   if (parts.empty()) return "";
-  return fmt::format("Covered: {}.{}", join(parts, "; "),
-                     recording.out_of_memory ? place_failure(*recording.out_of_memory, ahead) : "");
+  const std::string covered = fmt::format("Covered: {}.", join(parts, "; "));
+  const auto& failure = recording.out_of_memory;
+  if (!recording.course) return covered + (failure ? place_failure(*failure, ahead) : "");
+  return covered + (failure && failure->raised ? place_failure(*recording.course) : describe_unseen(*recording.course, ahead));
 }
 
 }  // namespace dryfit

@@ -112,7 +112,7 @@ std::int64_t growth_at_stake(const Suspects& suspects, const GrowingLine& line) 
   const MemorySummary& memory = suspects.estimate.memory;
   const auto& ahead = recording.look_ahead;
   auto to_come = static_cast<double>(memory.projected_bytes);
-  if (!ahead || ahead->real_steps == 0) {
+  if ((!ahead || ahead->real_steps == 0) && !(recording.course && recording.course->reached_end)) {
     const auto room =
         static_cast<double>(memory.spare_bytes.value_or(recording.gpu.memory_bytes - memory.needed_bytes));
     if (room > 0 && kLongRunSteps * static_cast<double>(memory.growth_bytes_per_step) > room) to_come = room;
@@ -213,7 +213,7 @@ std::optional<Finding> fragmentation(const Suspects& suspects) {
   if (suspects.total_bytes > room || growth(suspects)) return std::nullopt;
   std::int64_t gaps = 0;
   if (failure && failure->raised) {
-    gaps = gaps_at_failure(recording, failure->event, room);
+    gaps = failure->idle_bytes > 0 ? failure->idle_bytes : gaps_at_failure(recording, failure->event, room);
   } else if (memory.least_card_bytes) {
     gaps = *memory.least_card_bytes - memory.context_bytes - memory.projected_bytes - suspects.total_bytes;
   }

@@ -122,6 +122,7 @@ std::vector<GrowingLine> find_growth(const Recording& recording, std::span<const
     const auto [entry, is_new] = by_line.try_emplace(origin.first, *found);
     entry->second.source = origin.first;
     entry->second.held_bytes += held.back().bytes;
+    entry->second.added_bytes += held.back().bytes - held.front().bytes;
     if (!is_new) entry->second.bytes_per_round += found->bytes_per_round;
   }
   std::vector<GrowingLine> growth;
@@ -133,19 +134,33 @@ std::vector<GrowingLine> find_growth(const Recording& recording, std::span<const
 
 std::vector<GrowingLine> find_growth(const Recording& recording) {
   std::vector<std::size_t> ends;
-  ends.reserve(recording.steps.size());
-  for (const Step& step : recording.steps) ends.push_back(step.end);
-  return find_growth(recording, ends);
+  if (!recording.course || !recording.course->is_thinned) {
+    for (const Step& step : recording.steps) ends.push_back(step.end);
+    return find_growth(recording, ends);
+  }
+  // The steps that were kept lie ever further apart, so a round here is the mean distance between some of the last.
+  const std::int64_t least_distance = std::max<std::int64_t>(recording.step_count() / 24, 1);
+  std::vector<std::int64_t> numbers;
+  for (std::size_t place = recording.steps.size(); place-- > 0 && ends.size() < kFewestRoundsCompared;) {
+    if (!numbers.empty() && recording.number_of_step(place) > numbers.front() - least_distance) continue;
+    ends.insert(ends.begin(), recording.steps[place].end);
+    numbers.insert(numbers.begin(), recording.number_of_step(place));
+  }
+  std::vector<GrowingLine> growth = find_growth(recording, ends);
+  for (GrowingLine& line : growth)
+    line.bytes_per_round = ceil_div(line.added_bytes, numbers.back() - numbers.front());
+  std::erase_if(growth, [](const GrowingLine& line) { return line.bytes_per_round <= 0; });
+  return growth;
 }
 
 void project_growth(Estimate& estimate, const Recording& recording, const std::vector<GrowingLine>& growth) {
   if (!recording.look_ahead) return;
   const LookAhead& ahead = *recording.look_ahead;
-  Projection of_run{.rounds_run = std::ssize(recording.steps), .real_rounds = ahead.real_steps};
+  Projection of_run{.rounds_run = recording.step_count(), .real_rounds = ahead.real_steps};
   double kept = 0;
   for (const GrowingLine& line : growth) {
     // The epochs were shortened, so memory that is added once an epoch was added too often for the batches run.
-    const double share = line.in_most_rounds ? 1 : share_run(ahead);
+    const double share = line.in_most_rounds || recording.course ? 1 : share_run(ahead);
     kept += share * static_cast<double>(line.bytes_per_round);
     of_run.bytes_per_round += share * static_cast<double>(line.peak_bytes_per_round());
   }

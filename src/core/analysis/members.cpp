@@ -144,7 +144,11 @@ std::string member_name(const Recording& recording) {
 }
 
 Estimate summarize(std::shared_ptr<const Recording> recording) {
-  if (recording->others.empty()) return summarize_alone(std::move(recording));
+  if (recording->others.empty()) {
+    Estimate estimate = summarize_alone(std::move(recording));
+    add_course(estimate);
+    return estimate;
+  }
   const std::vector<const Recording*> members = members_of(*recording);
   std::vector<Estimate> estimates;
   estimates.reserve(members.size());
@@ -152,6 +156,7 @@ Estimate summarize(std::shared_ptr<const Recording> recording) {
   if (recording->job.devices == 1) join_times(estimates, members);
   for (Estimate& each : estimates) {
     if (each.time) each.time->flop_utilization /= static_cast<double>(each.recording->job.devices);
+    add_course(each);
   }
   Estimate leader = estimates[std::ranges::find(members, recording.get()) - members.begin()];
   for (const Estimate& each : estimates) {

@@ -110,9 +110,15 @@ std::int64_t CategoryBytes::operator[](Category category) const {
   return this->*kCategoryFields.at(static_cast<std::size_t>(category));
 }
 
-std::int64_t step_number(const Recording& recording, std::size_t event) {
+std::optional<std::size_t> place_of_step(const Recording& recording, std::size_t event) {
   const auto step = std::ranges::upper_bound(recording.steps, event, {}, &Step::end);
-  return step == recording.steps.end() || event < step->begin ? 0 : step - recording.steps.begin() + 1;
+  if (step == recording.steps.end() || event < step->begin) return std::nullopt;
+  return step - recording.steps.begin();
+}
+
+std::int64_t step_number(const Recording& recording, std::size_t event) {
+  const std::optional<std::size_t> place = place_of_step(recording, event);
+  return place ? recording.number_of_step(*place) : 0;
 }
 
 // An activation is what a forward pass made and had not freed by its end.
@@ -187,9 +193,10 @@ MemorySummary find_peaks(const Recording& recording) {
     allocated += recording.allocations[event.subject].block_bytes;
     memory.peak_reserved_bytes = std::max(memory.peak_reserved_bytes, event.value);
     if (event.phase == Phase::forward) memory.forward_peak_bytes = std::max(memory.forward_peak_bytes, allocated);
-    const std::int64_t step = step_number(recording, position);
-    if (step > 0) memory.step_peaks_bytes[step - 1] = std::max(memory.step_peaks_bytes[step - 1], allocated);
-    // Among equal peaks, the latest step's shows the steady state.
+    const std::optional<std::size_t> place = place_of_step(recording, position);
+    if (place) memory.step_peaks_bytes[*place] = std::max(memory.step_peaks_bytes[*place], allocated);
+    // Among equal peaks, the latest whole step's shows the steady state.
+    const std::int64_t step = place && recording.steps[*place].is_whole ? recording.number_of_step(*place) : 0;
     if (allocated > memory.peak_allocated_bytes || (allocated == memory.peak_allocated_bytes && step > peak_step)) {
       memory.peak_allocated_bytes = allocated;
       peak = position;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 
 #include "core/analysis/analysis.h"
@@ -36,7 +37,7 @@ std::int64_t bytes_kept(const Recording& recording, const Step& step) {
   return bytes;
 }
 
-/// Whether looking ahead gave this step the data's largest batch, which no ordinary step has.
+/// Whether a shortened pass gave this step the data's largest batch, which no ordinary step has.
 bool has_largest_batch(const Recording& recording, const Step& step) {
   return recording.look_ahead && std::ranges::any_of(recording.look_ahead->passes, [&](const LoaderPass& pass) {
            return pass.trains && !pass.largest.empty() && pass.largest_event < step.end && step.end <= pass.end;
@@ -47,16 +48,26 @@ bool has_largest_batch(const Recording& recording, const Step& step) {
 
 Step Recording::steady_step() const {
   if (steps.size() < 3) return steps.empty() ? Step{0, events.size()} : steps.back();
+  std::vector<Step> whole;
+  for (std::size_t place = 1; place < steps.size(); ++place) {
+    // Ranks are timed together, and have only their first steps in common.
+    const bool follows_on = steps[place].is_whole && std::cmp_equal(number_of_step(place), place + 1);
+    if (!follows_on && !channels.empty()) break;
+    if (steps[place].is_whole) whole.push_back(steps[place]);
+  }
+  if (whole.empty()) return steps[1];
+  // An epoch may end in a step with fewer samples.
+  std::vector<std::int64_t> samples(whole.size());
+  std::ranges::transform(whole, samples.begin(), &Step::samples);
+  std::ranges::sort(samples);
+  const double mean_seconds = course ? course->step_seconds : 0;
   Step best;
   std::optional<std::tuple<bool, std::int64_t, double>> least;
-  // An epoch may end in a step with fewer samples.
-  std::vector<std::int64_t> samples;
-  for (const Step& step : std::span(steps).subspan(1)) samples.push_back(step.samples);
-  std::ranges::sort(samples);
-  for (const Step& step : std::span(steps).subspan(1)) {
+  for (const Step& step : whole) {
     if (step.samples < samples[samples.size() / 2]) continue;
     const StepWork work = work_of(*this, step);
-    if (const std::tuple rank(has_largest_batch(*this, step), work.operations, -work.flops); !least || rank <= *least) {
+    const double distance = mean_seconds > 0 ? std::abs(step.seconds - mean_seconds) : -work.flops;
+    if (const std::tuple rank(has_largest_batch(*this, step), work.operations, distance); !least || rank <= *least) {
       least = rank;
       best = step;
     }
@@ -72,7 +83,7 @@ std::int64_t growth_bytes_per_step(const Recording& recording) {
 
 std::string describe_uneven_steps(const Recording& recording) {
   constexpr double kNotableExcess = 1.05;
-  if (recording.steps.size() < 3) return "";
+  if (recording.steps.size() < 3 || (recording.course && recording.course->step_seconds > 0)) return "";
   const Step steady = recording.steady_step();
   const double own = work_of(recording, steady).flops;
   double mean = 0;

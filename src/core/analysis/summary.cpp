@@ -56,11 +56,14 @@ std::vector<std::string> warnings_of(const Estimate& estimate, const Recording& 
   }
   const MemorySummary& memory = estimate.memory;
   const std::int64_t room = memory.spare_bytes.value_or(recording.gpu.memory_bytes - memory.needed_bytes);
-  const bool is_length_known = recording.look_ahead && recording.look_ahead->real_steps > 0;
+  const bool is_length_known = (recording.look_ahead && recording.look_ahead->real_steps > 0) ||
+                               (recording.course && recording.course->reached_end);
+  // A projection is no fact, so it cannot say that a run does not fit.
+  if (estimate.fits && room < 0 && memory.projected_bytes > 0) warnings.push_back(estimate.projection);
   if (const std::int64_t growth = memory.growth_bytes_per_step;
       growth > 0 && room >= 0 && room / growth < kLongRunSteps && !is_length_known && !estimate.out_of_memory) {
     warnings.push_back(fmt::format("Memory grows by {} a step. Unless that stops, the card is full near step {}.",
-                                   format_bytes(growth), format_count(std::ssize(recording.steps) + (room / growth))));
+                                   format_bytes(growth), format_count(recording.step_count() + (room / growth))));
   }
   for (const Finding& finding : estimate.findings) {
     if (finding.kind == "garbage" && estimate.fits && finding.bytes > room)
@@ -134,7 +137,7 @@ Estimate summarize_alone(std::shared_ptr<const Recording> recording) {
   if (!was_refused && !recording->cut_short && !recording->allocations.empty())
     memory.least_card_bytes = least_reserved_bytes(*recording, memory) + memory.context_bytes + memory.projected_bytes;
   estimate.fits = !estimate.out_of_memory && !recording->cut_short && !recording->allocations.empty() &&
-                  memory.spare_bytes.value_or(0) >= 0;
+                  memory.spare_bytes.value_or(0) + memory.projected_bytes >= 0;
   estimate.host = recording->host;
   estimate.covered = describe_coverage(*recording);
   estimate.findings = find_causes(estimate, *recording, at_peak, growth);

@@ -8,6 +8,11 @@
 
 namespace dryfit {
 
+std::string_view to_string(Activity activity) {
+  constexpr std::array kNames = {"set-up", "training", "validation", "saving", "after training"};
+  return kNames.at(static_cast<std::size_t>(activity));
+}
+
 std::string_view to_string(Phase phase) {
   constexpr std::array kNames = {"setup", "forward", "recompute", "backward", "optimizer"};
   return kNames.at(static_cast<std::size_t>(phase));

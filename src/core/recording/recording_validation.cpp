@@ -75,7 +75,7 @@ void validate_tables(const Recording& recording) {
   std::size_t position = 0;
   for (const Step& step : recording.steps) {
     require(position <= step.begin && step.begin <= step.end && step.end <= recording.events.size(), "a step");
-    require(is_count(step.samples) && is_count(step.tokens), "a step's size");
+    require(is_count(step.samples) && is_count(step.tokens) && is_count(step.number) && is_amount(step.seconds), "a step's size");
     position = step.end;
   }
   for (const Observation& seen : recording.observations) {
@@ -95,18 +95,31 @@ void validate_look_ahead(const LookAhead& ahead, const Recording& recording) {
   }
 }
 
+void validate_course(const Course& course) {
+  for (const std::int64_t count : {course.steps, course.whole_steps, course.validations, course.resized_calls})
+    require(is_count(count) && is_figure(course.omitted_steps), "the run's length");
+  for (const double amount : {course.seconds.value_or(0), course.step_seconds, course.step_samples, course.step_tokens})
+    require(is_amount(amount) && course.last_activity <= Activity::after_training, "the run's time");
+  for (const CoursePoint& point : course.points) {
+    require(is_figure(point.step) && is_amount(point.seconds) && point.activity <= Activity::after_training &&
+                is_figure(point.allocated_bytes) && is_figure(point.reserved_bytes),
+            "a point of the run");
+  }
+}
+
 void validate_events(const Recording& recording) {
   enum class Life : std::uint8_t { unborn, live, freed };
   std::vector<Life> lives(recording.allocations.size(), Life::unborn);
   std::int64_t allocated = 0;
   std::int64_t elements = 0;
   for (const Event& event : recording.events) {
-    require(event.kind <= EventKind::meet && event.phase <= Phase::optimizer && is_figure(event.value) &&
+    require(event.kind <= EventKind::repeat && event.phase <= Phase::optimizer && is_figure(event.value) &&
                 event.stream >= (event.kind == EventKind::synchronize ? kNone : 0) && event.stream < kMostStreams &&
                 in_or_none(event.module, recording.modules) && in_or_none(event.source, recording.sources),
             "an event");
     require(event.device >= 0 && event.device < recording.job.devices, "an event's device");
     if (event.kind == EventKind::operation) require(in(event.subject, recording.signatures), "an operation");
+    if (event.kind == EventKind::repeat) require(event.subject >= 0, "a repeat's time");
     if (event.kind == EventKind::meet) require(in(event.subject, recording.channels), "a channel");
     if (event.kind == EventKind::record_stream) require(in(event.subject, lives), "a shared block");
     if (event.kind == EventKind::module_output) {
@@ -136,7 +149,7 @@ void validate(const Recording& recording) {
   }
   for (const int part : recording.gpu.compute_capability) require(part >= 0 && part < 100, "the compute capability");
   if (const auto& failure = recording.out_of_memory) {
-    require(failure->event <= recording.events.size() && is_figure(failure->requested_bytes) &&
+    require(failure->event <= recording.events.size() && is_figure(failure->requested_bytes) && is_figure(failure->idle_bytes) &&
                 failure->phase <= Phase::optimizer && in_or_none(failure->module, recording.modules) &&
                 in_or_none(failure->source, recording.sources),
             "the out-of-memory record");
@@ -145,6 +158,7 @@ void validate(const Recording& recording) {
   require(recording.device >= 0 && recording.device < recording.job.devices, "the device");
   validate_tables(recording);
   validate_events(recording);
+  if (recording.course) validate_course(*recording.course);
   if (recording.look_ahead) validate_look_ahead(*recording.look_ahead, recording);
 }
 

@@ -57,6 +57,9 @@ Clock::Span Clock::advance(const Event& event) {
       host_ = std::max(
           host_, just_synchronized_ ? streams_[event.stream] : (event.value > 0 ? seconds_at(event.value) : finish_));
       break;
+    case EventKind::repeat:
+      repeat(event);
+      break;
     case EventKind::allocate:
     case EventKind::empty_cache:
       reserve(event.value);
@@ -120,6 +123,20 @@ Clock::Span Clock::replay(const Event& event, const KernelTime& time) {
   stream = start + working + time.latency_seconds;
   finish_ = std::max(finish_, stream);
   return {start, stream, working};
+}
+
+// Skipped work delays the GPU by as much as it did when it ran, and the host stays at most two such stretches ahead.
+void Clock::repeat(const Event& event) {
+  constexpr std::int64_t kHalfTheQueue = 512;
+  const double host_seconds = 1e-6 * event.subject;
+  wait_for_room();
+  host_ += host_seconds;
+  const double finish = std::max(finish_ + (1e-9 * static_cast<double>(event.value)), host_);
+  for (Card& card : cards_) card.load_seconds += finish - finish_;
+  streams_[event.stream] = finish_ = finish;
+  const double launches = host_seconds / (constants_.host_operation_seconds + constants_.host_launch_seconds);
+  queue_.push_back({finish, std::clamp<std::int64_t>(std::llround(launches), 1, kHalfTheQueue)});
+  queued_launches_ += queue_.back().launches;
 }
 
 Clock::Span Clock::run(const Event& event) {

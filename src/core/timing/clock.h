@@ -66,6 +66,7 @@ class Clock {
  private:
   Span run(const Event& event);
   Span replay(const Event& event, const KernelTime& time);
+  void repeat(const Event& event);
   /// Its kernels' work if they start then, given what else the card has been doing.
   double work_seconds(const KernelTime& time, Index device, double start_seconds);
   void reserve(std::int64_t bytes);

@@ -130,6 +130,23 @@ c10::DataPtr borrow_memory(void* pointer, std::int64_t bytes) {
   return {pointer, storage.release(), delete_storage, cuda_device()};
 }
 
+c10::Storage adopt_block(Index allocation, const VirtualStorage& like) {
+  const Allocation& block = recorder().recording().allocations[allocation];
+  auto storage = std::make_unique<VirtualStorage>(like);
+  VirtualStorage& adopted = *storage;
+  adopted.bytes = block.requested_bytes;
+  adopted.allocation = allocation;
+  adopted.address = block.address;
+  adopted.pointer = next_pointer(adopted.bytes);
+  const Unrecorded has_its_memory;
+  session().device(block.device).acquire(adopted);
+  c10::Storage owner(c10::Storage::use_byte_size_t(), adopted.bytes,
+                     {adopted.pointer, storage.release(), delete_storage, cuda_device(block.device)},
+                     &virtual_allocator(), /*resizable=*/true);
+  adopted.owner = owner.getWeakStorageImpl();
+  return owner;
+}
+
 VirtualStorage* storage_of(const c10::DataPtr& pointer) {
   return pointer.get_deleter() == delete_storage ? static_cast<VirtualStorage*>(pointer.get_context()) : nullptr;
 }

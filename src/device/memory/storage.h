@@ -52,6 +52,9 @@ c10::DeviceAllocator& virtual_allocator();
 /// Another storage for memory that torch knows by `pointer`. It owns none of the GPU's memory.
 c10::DataPtr borrow_memory(void* pointer, std::int64_t bytes);
 
+/// A storage that takes over a block from `Device::allocate_again`, with the values of `like`.
+c10::Storage adopt_block(Index allocation, const VirtualStorage& like);
+
 /// Null for a tensor or pointer that is not virtual. That of a closed GPU has no `device`.
 VirtualStorage* storage_of(const at::TensorBase& tensor);
 VirtualStorage* storage_of(const c10::DataPtr& pointer);

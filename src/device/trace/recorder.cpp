@@ -90,6 +90,12 @@ void Recorder::end_step(bool extends_last) {
   begin_step();
 }
 
+void Recorder::note_thinning(std::size_t step_begin) {
+  constexpr std::ptrdiff_t kOriginsKept = 1 << 17;
+  step_begin_ = step_begin;
+  if (std::ssize(origins_) > 2 * kOriginsKept) origins_.erase(origins_.begin(), origins_.end() - kOriginsKept);
+}
+
 void Recorder::enter_operation(Index name) {
   if (operation_depth_++ == 0) operation_ = name;
 }
@@ -153,8 +159,28 @@ void Recorder::add(EventKind kind, Index stream, Index subject, std::int64_t val
   // Finding a line costs time, and means nothing for a free.
   const bool needs_line = kind == EventKind::operation || kind == EventKind::allocate;
   const Site where = needs_line ? site() : Site{current_module(), kNone};
+  if (nodes) note_node();
   recording_.events.push_back(
       {kind, phase(), stream, subject, where.module, where.source, value, card_of_stream(stream)});
+}
+
+void Recorder::note_node() {
+  if (!nodes) return;
+  const auto running = torch::autograd::get_current_node();
+  const std::optional<std::uint64_t> node = running ? std::optional(running->sequence_nr()) : std::nullopt;
+  if (nodes->empty() || nodes->back().node != node) nodes->push_back({recording_.events.size(), node});
+}
+
+Index Recorder::add_allocation(const Allocation& allocation) {
+  if (unused_allocations.empty()) {
+    serials.push_back(++last_serial);
+    return append(recording_.allocations, allocation);
+  }
+  const Index index = unused_allocations.back();
+  unused_allocations.pop_back();
+  recording_.allocations[index] = allocation;
+  serials[index] = ++last_serial;
+  return index;
 }
 
 void Recorder::add_module_output(std::int64_t elements) {
@@ -164,10 +190,11 @@ void Recorder::add_module_output(std::int64_t elements) {
 // Wrapping or slicing a model gives its parameters new names, and casting or gathering them gives them new memory.
 void Recorder::add_parameter(const Parameter& parameter, Index allocation, std::int64_t offset) {
   std::vector<Parameter>& parameters = recording_.parameters;
-  const auto same = parameters_by_memory_.find({allocation, offset});
+  const std::int64_t serial = allocation == kNone ? 0 : serials[allocation];
+  const auto same = parameters_by_memory_.find({serial, offset});
   const std::size_t unnamed_row = same != parameters_by_memory_.end() ? same->second : parameters.size();
   const std::size_t row = parameters_by_name_.try_emplace(parameter.name, unnamed_row).first->second;
-  if (allocation != kNone) parameters_by_memory_[{allocation, offset}] = row;
+  if (allocation != kNone) parameters_by_memory_[{serial, offset}] = row;
   if (row == parameters.size()) parameters.push_back(parameter);
   parameters[row].elements = parameter.elements;
   parameters[row].trainable = parameter.trainable;

@@ -51,6 +51,9 @@ class Recorder {
   [[nodiscard]] Phase phase() const;
   void begin_step() { step_begin_ = recording_.events.size(); }
   void end_step(bool extends_last);
+  /// After events have been taken out.
+  void note_thinning(std::size_t step_begin);
+  [[nodiscard]] std::size_t step_begin() const { return step_begin_; }
 
   /// Brackets an operation. What it allocates, through nested operations too, is put down to the outermost one.
   void enter_operation(Index name);
@@ -65,6 +68,8 @@ class Recorder {
 
   /// Adds an event at the current site.
   void add(EventKind kind, Index stream, Index subject = kNone, std::int64_t value = 0);
+  /// Adds a block, in the place of one that was thinned out if there is any.
+  Index add_allocation(const Allocation& allocation);
   void add_module_output(std::int64_t elements);
   /// Counts a parameter once, though it may come again under its name, or by another name in the same memory.
   void add_parameter(const Parameter& parameter, Index allocation, std::int64_t offset);
@@ -79,6 +84,21 @@ class Recorder {
   /// For an assumption that decides a shape, and so could overturn the verdict. Only the first on each line is kept.
   void doubt(std::string_view text);
 
+  /// While `nodes` has a value: notes that the coming events are those of the autograd node that is running.
+  void note_node();
+
+  /// From this event on, the autograd node with this sequence number was running, or none.
+  struct NodeStart {
+    std::size_t event;
+    std::optional<std::uint64_t> node;
+  };
+  std::optional<std::vector<NodeStart>> nodes;
+  std::vector<Index> unused_allocations;
+  std::vector<std::int64_t> serials;  ///< By allocation: a number that no other has had, or 0 once it is freed.
+  std::int64_t last_serial = 0;
+  std::int64_t thinned_events = 0;
+  std::int64_t most_allocated_bytes = 0;  ///< On any one card, since these two were last reset.
+  std::int64_t most_reserved_bytes = 0;
   bool is_collecting_garbage = false;
   std::int64_t last_mark = 0;  ///< The cards number their marks together, since one may wait for another's.
 
@@ -110,7 +130,7 @@ class Recorder {
   std::set<Index> lines_with_assumption_;
   std::set<Index> lines_with_doubt_;
   std::unordered_map<std::string, std::size_t> parameters_by_name_;
-  std::map<std::pair<Index, std::int64_t>, std::size_t> parameters_by_memory_;
+  std::map<std::pair<std::int64_t, std::int64_t>, std::size_t> parameters_by_memory_;  ///< By serial and offset.
   std::unordered_multimap<std::string, Index> signatures_;
   std::vector<OpenModule> open_modules_;
   std::vector<NodeOrigin> origins_;

@@ -1,5 +1,7 @@
 #include "device/trace/streams.h"
 
+#include <cmath>
+
 #include "core/analysis/members.h"
 #include "core/timing/clock.h"
 #include "device/lock.h"
@@ -61,6 +63,11 @@ void Streams::meet(Index stream, Index channel, std::int64_t number) {
   if (captures_.empty()) recorder_.add(EventKind::meet, stream, channel, number);
 }
 
+void Streams::pass(double device_seconds, double host_seconds) {
+  recorder_.add(EventKind::repeat, current(), static_cast<Index>(std::min(host_seconds * 1e6, 2e9)),
+                std::llround(std::min(device_seconds * 1e9, 1e18)));
+}
+
 bool Streams::may_wait() const {
   if (Unrecorded::active()) return false;
   TORCH_CHECK(!is_capturing(),
@@ -107,6 +114,11 @@ std::optional<double> Streams::host_seconds() {
     has_no_time_ = true;
   }
   return std::nullopt;
+}
+
+void Streams::resume_from(const Clock* clock) {
+  if (clock != nullptr) clock_ = std::make_shared<Clock>(*clock);
+  events_timed_ = recorder_.recording().events.size();
 }
 
 void Streams::share(Index allocation, Index stream) { shared_blocks_.emplace(allocation, stream); }

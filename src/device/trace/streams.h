@@ -38,6 +38,9 @@ class Streams {
   /// The next kernel on `stream` cannot start before other ranks have reached this use of the channel.
   void meet(Index stream, Index channel, std::int64_t number);
 
+  /// Time passes for work that was skipped.
+  void pass(double device_seconds, double host_seconds);
+
   /// The host waits for `stream`, or for every stream if that is kNone.
   void synchronize(Index stream = current());
   /// The host waits until `stream` has reached `mark`.
@@ -48,6 +51,9 @@ class Streams {
 
   /// When the host has issued all work so far. No value if the card's data sheet lacks a rate.
   std::optional<double> host_seconds();
+
+  /// After events have been taken out: goes on from a clock that has played them all. Null if there is no time.
+  void resume_from(const Clock* clock);
 
   /// A block that `stream` uses too stays out of the cache, once freed, until that stream has done its work.
   void share(Index allocation, Index stream);

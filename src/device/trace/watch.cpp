@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/analysis/causes.h"
 #include "device/session.h"
 #include "device/trace/watch.h"
 
@@ -25,31 +24,9 @@ void device::note_copy(const at::Tensor& to, const at::Tensor& from) {
   if (storage_of(to)->contents == Contents::blank) allocations[destination].copy_of = source;
 }
 
-std::size_t watch::position() {
+std::int64_t watch::position() {
   const DeviceLock lock;
-  return recorder().recording().events.size();
-}
-
-watch::Activity watch::activity_since(std::size_t event) {
-  const DeviceLock lock;
-  const Recording& recording = recorder().recording();
-  Activity activity;
-  for (; event < recording.events.size(); ++event) {
-    if (recording.events[event].kind != EventKind::operation) continue;
-    ++activity.operations;
-    activity.computes |= recording.signatures[recording.events[event].subject].work.flops > 0;
-  }
-  return activity;
-}
-
-std::pair<std::int64_t, Index> watch::growth(const std::vector<std::size_t>& boundaries) {
-  const DeviceLock lock;
-  TORCH_CHECK(std::ranges::is_sorted(boundaries) && (boundaries.empty() || boundaries.back() <= position()),
-              "Expected the positions of past events, in order.");
-  const std::vector<GrowingLine> lines = find_growth(recorder().recording(), boundaries);
-  std::int64_t bytes = 0;
-  for (const GrowingLine& line : lines) bytes += line.peak_bytes_per_round();
-  return {bytes, lines.empty() ? kNone : lines.front().source};
+  return recorder().thinned_events + std::ssize(recorder().recording().events);
 }
 
 std::int64_t watch::unclaimed_bytes() {
@@ -63,19 +40,6 @@ std::int64_t watch::unclaimed_bytes() {
       bytes += event.kind == EventKind::allocate ? block.block_bytes : -block.block_bytes;
   }
   return bytes;
-}
-
-void watch::set_look_ahead(LookAhead ahead) {
-  const DeviceLock lock;
-  recorder().recording().look_ahead = std::move(ahead);
-}
-
-void watch::set_step_size(std::int64_t samples, std::int64_t tokens) {
-  const DeviceLock lock;
-  std::vector<Step>& steps = recorder().recording().steps;
-  if (steps.empty()) return;
-  steps.back().samples = samples;
-  steps.back().tokens = tokens;
 }
 
 void watch::observe(std::string_view kind, std::string_view text, Index module, Index tensor) {

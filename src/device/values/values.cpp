@@ -308,12 +308,15 @@ void propagate_values(const Invocation& invocation) {
 }
 
 void note_shape_from(Contents contents) {
+  ++session().known_numbers_read;
   if (contents == Contents::typical)
     recorder().doubt("A size follows from assumed values, such as even routing. Real data can make it larger.");
 }
 
 void note_read(const at::Tensor& tensor, std::string_view value) {
   const Contents contents = contents_of(tensor);
+  if (contents <= Contents::drawn && (tensor.scalar_type() != at::kBool || tensor.numel() > 1))
+    ++session().known_numbers_read;
   if (contents == Contents::known) return;
   note_made_up_value();
   const bool is_flag = tensor.scalar_type() == at::kBool && tensor.numel() == 1;

@@ -121,7 +121,8 @@ std::vector<TreeNode> tree_nodes(const Estimate& estimate) {
 Json timeline_chart(const Estimate& estimate) {
   const Recording& recording = *estimate.recording;
   const MemorySummary& memory = estimate.memory;
-  const Step range = memory.peak.step > 0 ? recording.steps[memory.peak.step - 1] : Step{0, recording.events.size()};
+  const std::optional<std::size_t> place = place_of_step(recording, memory.peak.event);
+  const Step range = place ? recording.steps[*place] : Step{0, recording.events.size()};
   // A first pass finds the length. For a step it also fills the GPU's queue, as the steps before it would.
   Playback playback(estimate, range.begin);
   playback.play_to(range.end);

@@ -17,7 +17,7 @@ std::string describe(const Moment& moment) {
   constexpr std::array kPhrases = {"set-up", "the forward pass", "recomputation", "the backward pass",
                                    "the optimizer's update"};
   std::string text = fmt::format("in {}", kPhrases.at(static_cast<std::size_t>(moment.phase)));
-  if (moment.step > 0) text += fmt::format(" of step {}", moment.step);
+  if (moment.step > 0) text += fmt::format(" of step {}", format_count(moment.step));
   if (!moment.operation.empty()) text += ", at " + moment.operation;
   if (!moment.module.empty())
     text += (std::isdigit(static_cast<unsigned char>(moment.module[0])) != 0 ? " in layer " : " in ") + moment.module;
@@ -45,9 +45,7 @@ std::vector<std::string> answer(const Estimate& estimate) {
   if (!memory.limit_bytes || !memory.spare_bytes) return {fmt::format("NEEDS {}. No memory limit was set.", need)};
   const std::int64_t spare = *memory.spare_bytes;
   const std::string limit = format_bytes(*memory.limit_bytes);
-  if (!estimate.fits && !estimate.out_of_memory && spare + memory.projected_bytes >= 0)
-    return {fmt::format("DOES NOT FIT by {} at the end of the run. What ran needs {} of {}.", format_bytes(-spare),
-                        need, limit)};
+  if (estimate.fits && spare < 0) return {fmt::format("UNSURE. What ran fits, and needs {} of {}.", need, limit)};
   const char* const outcome = !estimate.fits              ? "DOES NOT FIT by {}"
                               : estimate.warnings.empty() ? "FITS with {} to spare"
                                                           : "UNSURE. What ran fits with {} to spare";
@@ -162,7 +160,8 @@ Document outline_of(const Estimate& estimate) {
 
 std::vector<std::string> verdict(const Estimate& estimate) {
   std::vector<std::string> sentences = answer(estimate);
-  if (!estimate.projection.empty()) sentences.push_back(estimate.projection);
+  if (!estimate.projection.empty() && std::ranges::count(estimate.warnings, estimate.projection) == 0)
+    sentences.push_back(estimate.projection);
   for (const std::string& warning : estimate.warnings) sentences.push_back("Warning: " + warning);
   if (!estimate.covered.empty()) sentences.push_back(estimate.covered);
   return sentences;
@@ -188,6 +187,10 @@ std::string time_sentences(const Estimate& estimate) {
   }
   text += fmt::format(", at {} of the card's peak FLOP rate. It is bound by {}.", percent(time.flop_utilization, 1),
                       time.bound);
+  if (const auto& run = estimate.run; run && run->seconds && run->steps > 1) {
+    text += fmt::format(" The whole run takes about {} (likely {} to {}).", format_seconds(*run->seconds),
+                        format_seconds(run->low_seconds.value_or(0)), format_seconds(run->high_seconds.value_or(0)));
+  }
   if (time.checked_share < 0.75) {
     text += fmt::format(" The range is wide because {} of it is work unlike the measured steps behind dryfit's rates.",
                         percent(1 - time.checked_share, 1));

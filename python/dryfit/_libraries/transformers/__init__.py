@@ -12,10 +12,19 @@ from dryfit._tensors import modules_in
 from dryfit._torch import Front
 
 _PASSES_INSPECTED = 2
+_KEEPS_LOGITS = (
+    "The Trainer keeps every batch's predictions on the GPU. Reduce them with preprocess_logits_for_metrics, or set "
+    "eval_accumulation_steps or batch_eval_metrics."
+)
 _IN_EVAL_MODE = (
     "Gradient checkpointing is switched on, but does nothing, because the model is in eval mode, as from_pretrained "
     "leaves it. So these activations are all kept. Call model.train()."
 )
+
+
+def explain_kept_predictions(_front: Front, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    _C.observe("growth", _KEEPS_LOGITS)
+    return original(*args, **kwargs)
 
 
 def label_kv_cache(front: Front, update: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -43,7 +52,7 @@ def generate_ordinary_tokens(
     front: Front, original: Any, model: Any, /, inputs: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
     """GRPO and its kin cut each completion at its end token, and train on the rest. So the tokens need values."""
-    result = original(model, inputs, *args, **kwargs)
+    result = front.repeat(model, (inputs, args, kwargs), lambda: original(model, inputs, *args, **kwargs))
     sequences = getattr(result, "sequences", result)
     vocabulary = getattr(model.config.get_text_config(decoder=True), "vocab_size", None)
     if torch.is_tensor(sequences) and _C.is_virtual(sequences) and sequences.dim() == 2 and vocabulary:

@@ -18,6 +18,8 @@ _COSTS_MORE = "Compiled code fuses operations, and usually needs less memory and
 class Compiler:
     def __init__(self, patches: Patches, gpu: _C.VirtualGpu, imports: ImportHooks, modules: ModuleTracker) -> None:
         self.enabled = True
+        self.seconds = 0.0
+        """Spent compiling."""
         self._patches, self._gpu, self._modules = patches, gpu, modules
         self._compiles: bool | None = None
         self._reasons: set[str] = set()
@@ -53,8 +55,11 @@ class Compiler:
             return False
         from dryfit._torch.compiling import inductor
 
-        inductor.install(self._patches, self._gpu, self._modules, self._warn)
+        inductor.install(self._patches, self._gpu, self._modules, self._warn, self._note_time)
         return True
+
+    def _note_time(self, seconds: float) -> None:
+        self.seconds += seconds
 
     def _warn(self, reason: str) -> None:
         if reason not in self._reasons:

@@ -41,7 +41,7 @@ _DYNAMOS_OWN = (exc.RestartAnalysis, exc.SkipFrame, exc.Unsupported, *exc.except
 
 
 @contextlib.contextmanager
-def _progress(what: str) -> Iterator[None]:
+def _progress(what: str, note_time: Callable[[float], None]) -> Iterator[None]:
     """Says nothing of a graph that comes quickly, as from the cache."""
     start = time.monotonic()
     timer = threading.Timer(_QUIET_SECONDS, lambda: print(f"dryfit: compiling {what}...", file=sys.stderr, flush=True))
@@ -51,7 +51,8 @@ def _progress(what: str) -> Iterator[None]:
     finally:
         timer.cancel()
         timer.join()
-        if (seconds := time.monotonic() - start) > _QUIET_SECONDS:
+        note_time(seconds := time.monotonic() - start)
+        if seconds > _QUIET_SECONDS:
             print(f"dryfit: compiled {what} in {seconds:.0f} s", file=sys.stderr, flush=True)
 
 
@@ -61,8 +62,8 @@ def _uses_the_gpu(graph: torch.fx.GraphModule, inputs: Any) -> bool:
 
 
 class _Backend:
-    def __init__(self, gpu: _C.VirtualGpu, tracker: origins.Tracker, warn: Callable[[str], None]) -> None:
-        self._gpu, self._tracker, self._warn = gpu, tracker, warn
+    def __init__(self, gpu: _C.VirtualGpu, tracker: origins.Tracker, warn: Callable[[str], None], note_time: Callable[[float], None]) -> None:
+        self._gpu, self._tracker, self._warn, self._note_time = gpu, tracker, warn, note_time
         self._is_compiling = False
 
     def compile(self, original: Callable[..., Any], graph: Any, inputs: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -96,7 +97,7 @@ class _Backend:
     def _run_compiler(self, what: str, compile_graph: Callable[[], Any]) -> Any:
         """Its own tensors take no memory, so that a graph costs the same whether or not it comes from the cache."""
         results = []
-        with Patches() as patches, _progress(what):
+        with Patches() as patches, _progress(what, self._note_time):
             patches.set(self, "_is_compiling", True)
             _C.rehearse(lambda: results.append(compile_graph()))
         return results[0]
@@ -133,14 +134,14 @@ def _stay_on_the_virtual_gpu(patches: Patches) -> None:
     patches.set(device_interface, "caching_worker_device_properties", {})
 
 
-def install(patches: Patches, gpu: _C.VirtualGpu, modules: ModuleTracker, warn: Callable[[str], None]) -> None:
+def install(patches: Patches, gpu: _C.VirtualGpu, modules: ModuleTracker, warn: Callable[[str], None], note_time: Callable[[float], None]) -> None:
     caches.install(patches, gpu)
     warnings.filterwarnings("ignore", "TRITON_DEFAULT_FP_FUSION")  # It is about building kernels, and none is built.
     patches.enter_context(config.patch(_SETTINGS))
     _stay_on_the_virtual_gpu(patches)
     choices.install(patches, gpu)
     tracker = origins.Tracker(patches, modules)
-    backend = _Backend(gpu, tracker, warn)
+    backend = _Backend(gpu, tracker, warn, note_time)
     patches.wrap(compile_fx, "compile_fx", backend.compile)
     patches.wrap(compile_fx, "_compile_fx_inner", backend.compile_backward)
     patches.set(

@@ -1,0 +1,1 @@
+"""Following a script to its end: skipping what repeats, and saying what was not reached."""

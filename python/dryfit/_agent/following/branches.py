@@ -1,0 +1,184 @@
+"""Watches a few steps instruction by instruction, to learn whether the rest of a run is the same as they are.
+
+A counter is any number that is seen to change from step to step, and so is the clock. Nothing goes by a name.
+"""
+
+import collections
+import datetime
+import itertools
+import numbers
+import sys
+import traceback
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from dryfit import _C, _errors
+from dryfit._agent.following.expressions import UNKNOWN, Expression, expressions_in, values_in
+
+_Place = tuple[types.CodeType, int]
+# Code that is given only these, and Python's own, can neither reach the GPU nor change a size.
+_HARMLESS_PACKAGES = ("tqdm", "wandb", "tensorboardX", "torch.utils.tensorboard", "torch.distributed.distributed_c10d")
+
+
+def _number_in(value: Any) -> Any:
+    """What may count, as it is now. None for anything else."""
+    if isinstance(value, numbers.Number | datetime.datetime | datetime.timedelta):
+        return value
+    if isinstance(value, list | dict | set | collections.deque):
+        return len(value)
+    if isinstance(value, torch.Tensor) and value.numel() == 1:
+        known = _C.known_values(value) if _C.has_contents(value.untyped_storage()) or value.is_cuda else None
+        return None if known is None else known.item()
+    return repr(value) if isinstance(value, itertools.count) else None
+
+
+def _is_clock(value: Any) -> bool:
+    return callable(value) and (getattr(value, "__module__", "") == "time" or getattr(value, "__self__", None) is datetime.datetime)
+
+
+def _is_harmless(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return all(map(_is_harmless, itertools.islice(value.values() if isinstance(value, dict) else value, 8)))
+    value = getattr(value, "__self__", None) if isinstance(value, types.MethodType | types.BuiltinMethodType) and not isinstance(value.__self__, types.ModuleType | None) else value
+    if isinstance(value, torch.Tensor):
+        return value.numel() == 1 and value.is_floating_point()
+    is_named = isinstance(value, types.FunctionType | types.BuiltinFunctionType | type)
+    module = value.__name__ if isinstance(value, types.ModuleType) else (value if is_named else type(value)).__module__
+    is_pythons = str(module).partition(".")[0] in sys.stdlib_module_names and module != "functools"
+    return value is UNKNOWN or _is_clock(value) or is_pythons or str(module).startswith(_HARMLESS_PACKAGES)
+
+
+def _place_of(code: types.CodeType, line: int) -> str:
+    return f"{_errors.short_path(code.co_filename)}:{line}"
+
+
+class _Sighting:
+    """What one expression was seen to use."""
+
+    def __init__(self, frame: types.FrameType, expression: Expression) -> None:
+        self.code, self.expression = frame.f_code, expression
+        self.step = -1
+        self.numbers: list[Any] | None = None
+        self.counts = False
+        self.harmful: dict[int, bool] = {}
+        """For the expressions of its code that had not run when it was first seen to count."""
+
+
+class Branches:
+    def __init__(self) -> None:
+        self.step = 0
+        self._ends: dict[types.CodeType, dict[int, Expression]] = {}
+        self._sightings: dict[_Place, _Sighting] = {}
+        self._counting_functions: set[types.CodeType] = set()
+        self._flags: set[tuple[types.CodeType, str]] = set()
+
+    def offsets_in(self, code: types.CodeType) -> list[int]:
+        all_of_them = expressions_in(code, code.co_filename).values()
+        flags = {each.stored_name for each in all_of_them if each.is_stepwise}
+        self._ends[code] = {
+            each.end.offset: each
+            for each in all_of_them
+            if each.paths and (each.is_branch or each.is_stepwise or "RETURN" in each.end.opname or any(path[0] in flags for path in each.paths))
+        }
+        return list(self._ends[code])
+
+    def observe(self, frame: types.FrameType, offset: int) -> None:
+        code = frame.f_code
+        if (seen := self._sightings.get((code, offset))) is None:
+            seen = self._sightings[code, offset] = _Sighting(frame, self._ends[code][offset])
+        if seen.counts or seen.step == self.step:
+            return
+        seen.step, expression = self.step, seen.expression
+        values = values_in(frame, expression.paths)
+        before, seen.numbers = seen.numbers, list(map(_number_in, values))
+        seen.counts = (before is not None and before != seen.numbers) or any(
+            _is_clock(value) or getattr(value, "__code__", None) in self._counting_functions for value in values if callable(value)
+        )
+        seen.counts |= any((code, path[0]) in self._flags for path in expression.paths)
+        if not seen.counts:
+            return
+        if "RETURN" in expression.end.opname:
+            self._counting_functions.add(code)
+        if expression.is_stepwise and expression.stored_name:
+            self._flags.add((code, expression.stored_name))
+        everything = expressions_in(code, code.co_filename)
+        wanted = self._unseen(code, expression.successors) if expression.is_branch else [expression]
+        seen.harmful = {each.start: self._is_harmful(frame, everything[each.start]) for each in wanted}
+
+    def find_waiting(self) -> str:
+        """The line of a test of a counter that has gone only one way, and whose other way may matter."""
+        lines = []
+        for seen in self._sightings.values():
+            expression = seen.expression
+            if not seen.counts:
+                continue
+            if expression.is_branch:
+                waits = any(seen.harmful.get(each.start, True) for each in self._other_way(seen.code, expression))
+            elif expression.stored_name and expression.is_stepwise:
+                waits = False  # Its uses are looked at.
+            else:
+                uses_flag = any((seen.code, path[0]) in self._flags for path in expression.paths)
+                waits = (expression.is_stepwise or uses_flag) and seen.harmful[expression.start]
+            if waits:
+                lines.append((not _errors.is_users(seen.code.co_filename), _place_of(seen.code, expression.line)))
+        return min(lines)[1] if lines else ""
+
+    def may_leave_early(self) -> bool:
+        """Whether a loop may end before its last round, at a test of a counter."""
+        branches = (each for each in self._sightings.values() if each.counts and each.expression.is_branch)
+        ways = (way for each in branches for way in self._other_way(each.code, each.expression))
+        return any(way.end.opname.startswith(("RETURN", "RAISE", "JUMP_FORWARD")) for way in ways)
+
+    def find_unreached(self) -> str:
+        """For a run that stops here: a line that would still run and may matter."""
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe()) if _errors.is_model_code(frame.f_code.co_filename)]
+        for frame in frames:
+            code = frame.f_code
+            everything, seen = expressions_in(code, code.co_filename), _C.offsets_seen(code)
+            waiting = [max(start for start in everything if start <= frame.f_lasti)]
+            visited = set(waiting)
+            while waiting:
+                each = everything[waiting.pop(0)]
+                has_run = any(each.start <= offset <= each.end.offset for offset in seen)
+                is_loop = each.end.opname == "FOR_ITER"
+                # A loop whose rounds were not watched, such as a sweep, may do anything in a later one.
+                if (is_loop and each.end.offset not in seen and each.start <= frame.f_lasti) or (not has_run and self._is_harmful(frame, each)):
+                    return _place_of(code, each.line)
+                is_settled = each.is_branch and each.end.offset in seen
+                ways = [way for way in each.successors if not is_settled or way in seen]
+                waiting += [way for way in ways if way not in visited]
+                visited.update(ways)
+        return ""
+
+    def _other_way(self, code: types.CodeType, branch: Expression) -> Iterator[Expression]:
+        seen = _C.offsets_seen(code)
+        target, following = branch.end.argval, branch.following or 0
+        # Work on the GPU anywhere in a block shows that the block was entered, also before the watching began.
+        was_entered = any(following <= offset < target for offset in seen)
+        return self._unseen(code, [target] if was_entered else branch.successors)
+
+    @staticmethod
+    def _unseen(code: types.CodeType, starts: list[int]) -> Iterator[Expression]:
+        """What has never run, from these offsets on until code that has."""
+        everything, seen = expressions_in(code, code.co_filename), _C.offsets_seen(code)
+        waiting, visited = list(starts), set(starts)
+        while waiting:
+            each = everything[waiting.pop()]
+            if not any(each.start <= offset <= each.end.offset for offset in seen):
+                yield each
+                waiting += [way for way in each.successors if way not in visited]
+                visited.update(each.successors)
+
+    @staticmethod
+    def _is_harmful(frame: types.FrameType, expression: Expression) -> bool:
+        name = expression.end.opname
+        if expression.stored_name:
+            [old] = values_in(frame, [(expression.stored_name,)])
+            if old is not UNKNOWN and not isinstance(old, float | str | datetime.datetime):
+                return True
+        elif name.startswith("STORE_") or (expression.has_value and not name.startswith(("POP_", "RAISE", "FOR_", "GET_"))):
+            return True  # It gives a value to other code.
+        return not all(map(_is_harmless, values_in(frame, expression.paths)))

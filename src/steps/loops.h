@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+namespace dryfit::steps {
+
+/// A running loop whose length is known: one over a range, or a pass through a data loader.
+struct Loop {
+  virtual ~Loop() = default;
+  /// The rounds that have yet to begin. No value once it is over.
+  virtual std::optional<std::int64_t> left() = 0;
+  /// Leaves out the next rounds. A loader can only leave out all that are left.
+  virtual void leave_out(std::int64_t rounds) = 0;
+
+  std::uint64_t place = 0;  ///< The same for each time that the code comes to it.
+  std::int64_t length = 0;
+  std::optional<std::int64_t> first_number;  ///< Of a range.
+};
+
+/// Knows how much of a run is left, from its loops, and shortens them.
+class Loops {
+ public:
+  /// So much of a run.
+  struct Span {
+    double steps = 0;
+    double seconds = 0;
+  };
+
+  /// `now` includes what has been left out.
+  void add(std::shared_ptr<Loop> loop, const Span& now);
+  /// Forgets the loops that are over. No value if no loop is known to make steps.
+  std::optional<double> steps_left(const Span& now);
+  /// Whether any loop is long enough.
+  [[nodiscard]] bool can_shorten(const Span& now);
+  /// Shortens those that have run a few rounds since it last did, and returns what that leaves out. With
+  /// `only_passes`, between steps, ranges are left alone: a loop that decodes needs all its rounds.
+  std::optional<Span> shorten(const Span& now, bool only_passes);
+
+ private:
+  struct Running {
+    std::shared_ptr<Loop> loop;
+    Span start;
+    std::int64_t left = 0;
+    std::int64_t left_at_last_cut = 0;
+    double last_moved_step = 0;
+    std::optional<Span> round;  ///< Fixed when it is first shortened.
+
+    [[nodiscard]] std::int64_t begun() const { return loop->length - left; }
+  };
+
+  void update(const Span& now);
+  [[nodiscard]] bool is_long(const Running& running, const Span& now) const;
+  Span round_of(Running& running, const Span& now);
+
+  std::vector<Running> running_;                    ///< Outermost first.
+  std::unordered_map<std::uint64_t, Span> rounds_;  ///< By place, where many were seen.
+};
+
+/// How many rounds of a range to leave out, so that the next ones lead through a round number, or through its end.
+/// Scripts schedule things at such numbers.
+std::int64_t rounds_to_next_stop(std::int64_t first_number, std::int64_t length, std::int64_t left);
+
+}  // namespace dryfit::steps
