@@ -59,7 +59,7 @@ function(dryfit_part name)
   set_target_properties(${name} PROPERTIES UNITY_BUILD_MODE GROUP)
   foreach(source IN LISTS sources)
     cmake_path(RELATIVE_PATH source BASE_DIRECTORY "${PROJECT_SOURCE_DIR}/src" OUTPUT_VARIABLE path)
-    string(REGEX MATCH "^(device/rules|device/following|core/replay|[^/]+)" group "${path}") # The largest folders are split.
+    string(REGEX MATCH "^(device/rules|device/following|core/replay|core/allocator|[^/]+)" group "${path}") # The largest folders are split.
     string(MAKE_C_IDENTIFIER "${group}" group)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()
@@ -75,6 +75,9 @@ set(library_folder "${PROJECT_BINARY_DIR}/site/dryfit/lib")
 dryfit_part(dryfit_core base core report sandbox command steps search)
 dryfit_part(dryfit_cli cli)
 target_link_libraries(dryfit_cli PRIVATE CLI11::CLI11)
+# A long run's time goes into the allocator model.
+set_source_files_properties("${PROJECT_BINARY_DIR}/CMakeFiles/dryfit_core.dir/Unity/unity_core_allocator_cxx.cxx"
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 add_library(dryfit_shared_core SHARED)
 target_link_libraries(dryfit_shared_core PRIVATE dryfit_core dryfit_cli)
 target_link_options(dryfit_shared_core PRIVATE $<$<NOT:$<CONFIG:Sanitize>>:LINKER:--no-undefined>)

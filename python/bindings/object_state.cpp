@@ -68,10 +68,10 @@ void StateReader::visit(PyObject* value, Context context) {
   if (value == Py_None) return add_kind(1);
   if (PyBool_Check(value)) return add_flag(address_of(value), context);
   if (PyDict_Check(value) && PyDict_GET_SIZE(value) == 0) return;
-  if (PyUnicode_CheckExact(value)) return add_flag(PyObject_Hash(value), context);
-  if (PyFloat_Check(value)) return add_number(std::bit_cast<std::int64_t>(PyFloat_AS_DOUBLE(value)), context);
   if (PyLong_Check(value)) return add_number(static_cast<std::int64_t>(PyLong_AsUnsignedLongLongMask(value)), context);
-  if (PyAnySet_Check(value)) return add_number(PySet_GET_SIZE(value), context);
+  if (PyUnicode_CheckExact(value)) return add_flag(PyObject_Hash(value), context);
+  if (PyFloat_CheckExact(value)) return add_number(std::bit_cast<std::int64_t>(PyFloat_AS_DOUBLE(value)), context);
+  if (PyAnySet_CheckExact(value)) return add_number(PySet_GET_SIZE(value), context);
   if (nesting_ > kDeepest) return;
   ++nesting_;
   const auto leave = c10::make_scope_exit([&] { --nesting_; });
@@ -177,7 +177,7 @@ void StateReader::visit_object(PyObject* value, const KnownClass& known, Context
     return PyBuffer_Release(&array);
   }
   if ((is_module ? context.only_weights : context.depth == 0) || !seen_.insert(value).second) return;
-  if (PyObject_TypeCheck(value, &PyBaseObject_Type) && Py_TYPE(value)->tp_as_sequence != nullptr && Py_TYPE(value)->tp_dictoffset == 0 && Py_TYPE(value)->tp_as_sequence->sq_length != nullptr) {
+  if (Py_TYPE(value)->tp_as_sequence != nullptr && Py_TYPE(value)->tp_dictoffset == 0 && Py_TYPE(value)->tp_as_sequence->sq_length != nullptr) {
     add_number(PyObject_Size(value), context);
     return PyErr_Clear();
   }

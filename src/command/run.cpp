@@ -101,7 +101,7 @@ void hide_secrets(Recording& recording, const Secrets& secrets) {
 }
 
 void describe_end(Recording& recording, const GpuProcess& result) {
-  const std::size_t steps = recording.steps.size();
+  const std::int64_t steps = recording.step_count();
   recording.settings.emplace_back("steps", std::to_string(steps));
   auto& failure = recording.out_of_memory;
   if (failure && failure->raised && result.went_on()) {

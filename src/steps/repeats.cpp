@@ -67,7 +67,7 @@ Repeats::Choice Repeats::choose(const CallKey& key, std::int64_t room_bytes) {
   ++kind.uses;
   const auto entry = kind.entries.find(mix(hash_of(key.sizes), numbers_of(kind, key)));
   const bool is_new = entry == kind.entries.end();
-  if (is_new && !kind.last_by_sizes.contains(hash_of(key.sizes))) last_new_sizes_ = steps_;
+  if (is_new && !kind.last_by_sizes.empty() && !kind.last_by_sizes.contains(hash_of(key.sizes))) last_new_sizes_ = steps_;
   if (must_run(kind, key.caller)) {
     // Only a call that was seen before can show a change.
     if (!is_new || operations_on_new_sizes_ > kOperationsForNewSizes) kind.checked_step = steps_;

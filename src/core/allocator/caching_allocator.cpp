@@ -90,6 +90,13 @@ void CachingAllocator::State::hand_out(Span* span, std::int64_t requested_bytes)
   pool(small).report_splits(stats);
 }
 
+void CachingAllocator::State::cut_and_hand_out(Span* span, std::int64_t rounded_bytes, std::int64_t requested_bytes) {
+  Pool& from = pool(span->small_pool);
+  if (!allocator::keeps_remainder(span->bytes, rounded_bytes, settings))
+    from.deposit(from.split(span, rounded_bytes), Span::Use::kCached);
+  hand_out(span, requested_bytes);
+}
+
 void CachingAllocator::State::recycle(Span* span) {
   const bool small = span->small_pool;
   add(stats.active, small, -1);
@@ -136,11 +143,18 @@ std::optional<CachingAllocator::Block> CachingAllocator::allocate(std::int64_t b
   Span* span = state_->take_cached(pool, stream, rounded);
   if (span == nullptr) span = state_->take_new(pool, stream, rounded);
   if (span == nullptr) return std::nullopt;
-  if (!allocator::keeps_remainder(span->bytes, rounded, state_->settings)) {
-    pool.deposit(pool.split(span, rounded), Span::Use::kCached);
-  }
-  state_->hand_out(span, bytes);
+  state_->cut_and_hand_out(span, rounded, bytes);
   return Block{span->address, span->bytes};
+}
+
+std::optional<std::uint64_t> CachingAllocator::allocate_cached(std::int64_t bytes, StreamId stream) {
+  check_request(bytes);
+  check_totals(state_->stats);
+  const std::int64_t rounded = allocator::round_request(bytes, state_->settings);
+  Span* span = state_->take_cached(state_->pool(allocator::is_small(rounded)), stream, rounded);
+  if (span == nullptr) return std::nullopt;
+  state_->cut_and_hand_out(span, rounded, bytes);
+  return span->address;
 }
 
 std::optional<CachingAllocator::Block> CachingAllocator::allocate_at(const Block& block, std::int64_t requested_bytes,

@@ -93,7 +93,13 @@ void Pool::deposit(Span* span, Span::Use use) {
     span->entry = unmapped_.insert(by_address(span)).first;
     return;
   }
-  span->entry = cached_.insert(by_size(span)).first;
+  if (spare_entries_.empty()) {
+    span->entry = cached_.insert(by_size(span)).first;
+  } else {
+    spare_entries_.back().value() = by_size(span);
+    span->entry = cached_.insert(std::move(spare_entries_.back())).position;
+    spare_entries_.pop_back();
+  }
   span->cached_at = clock_;
   count_split(*span, 1);
   if (span->expandable() ? span->bytes_in_pages() > 0 : span->whole_segment()) {
@@ -106,7 +112,7 @@ void Pool::withdraw(Span* span) {
   if (span->use == Span::Use::kUnmapped) {
     unmapped_.erase(span->entry);
   } else {
-    cached_.erase(span->entry);
+    spare_entries_.push_back(cached_.extract(span->entry));
     count_split(*span, -1);
   }
   span->use = Span::Use::kAllocated;

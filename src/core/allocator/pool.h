@@ -108,6 +108,7 @@ class Pool {
   std::vector<Span*> spare_;
   std::set<Entry> cached_;
   std::set<Entry> unmapped_;
+  std::vector<std::set<Entry>::node_type> spare_entries_;  // The heap is slow beside the rest of a request.
   // By stream and region of addresses: the most room that a search found there, so that the next can skip the region.
   std::map<std::pair<StreamId, std::uint64_t>, std::int64_t> most_room_;
   // Kept apart so that emptying the cache costs nothing for the spans that must stay.

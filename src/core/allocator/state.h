@@ -31,6 +31,7 @@ struct CachingAllocator::State {
   Span* ask_driver(Pool& from, StreamId stream, std::int64_t bytes, bool within_limit);
 
   void hand_out(Span* span, std::int64_t requested_bytes);
+  void cut_and_hand_out(Span* span, std::int64_t rounded_bytes, std::int64_t requested_bytes);
   void recycle(Span* span);
   Span* allocated_span(std::uint64_t address) const;
 

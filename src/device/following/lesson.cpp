@@ -70,7 +70,7 @@ void Lesson::write(Tape& tape, std::size_t end) {
       made_.push_back({event.subject, recorder().serials[event.subject]});
       if (made_.back().serial == 0) made_.back() = {};
       live_slots_[event.subject] = slot;
-      tape.moves.push_back({Move::Kind::allocate, slot, block.requested_bytes, event});
+      tape.moves.push_back({.slot = slot, .bytes = block.requested_bytes, .event = event});
       script_->rise_bytes = std::max(script_->rise_bytes, held_bytes_ += block.requested_bytes);
       if (block.pool != 0) set_flawed(is_reached());
     } else if (event.kind == EventKind::free) {
@@ -113,7 +113,8 @@ void Lesson::add_result(const ModelCall& call, const at::Tensor& result) {
     return;
   }
   const std::optional<TensorModel> model = TensorModel::of(result);
-  if (!model) return set_flawed();
+  // Values that are yet to be computed cannot be compared with those of the next call.
+  if (!model || (model->like.recipe && model->like.contents == Contents::known)) return set_flawed();
   noted.model = *model;
   noted.model.slot = slot_of(result);
   noted.is_differentiable = result.requires_grad();
@@ -253,6 +254,8 @@ void Lesson::report(steps::Repeats& repeats) {
   }
   for (const Script::Result& each : script.results)
     hash = steps::mix(steps::mix(hash, each.model.digest()), each.gets_gradient ? 1 : 0);
+  mark_passing_blocks(script.forward, script.blocks.size());
+  if (script.backward) mark_passing_blocks(*script.backward, script.blocks.size());
   for (Allocation& block : script.blocks) block.copy_of = block.copied_to = kNone;
   script.digest = steps::mix(hash, script.operations);
   repeats.learn(key_, script_);

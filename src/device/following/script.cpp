@@ -13,8 +13,6 @@ std::optional<TensorModel> TensorModel::of(const at::Tensor& tensor) {
   const at::Tensor local = local_part(tensor);
   const VirtualStorage* storage = storage_of(local);
   if (storage == nullptr || storage->device == nullptr || local.key_set().has(c10::DispatchKey::Python)) return {};
-  // Values that are yet to be computed cannot be compared with those of the next call.
-  if (storage->recipe && storage->contents == Contents::known) return {};
   TensorModel model{.dtype = local.scalar_type(),
                     .sizes = at::DimVector(local.sizes()),
                     .strides = at::DimVector(local.strides()),

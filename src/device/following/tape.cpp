@@ -6,16 +6,39 @@
 
 namespace dryfit::device {
 
+void mark_passing_blocks(Tape& tape, std::size_t slots) {
+  std::vector<Move*> taken(slots);
+  for (Move& move : tape.moves) {
+    if (move.kind == Move::Kind::allocate) taken[move.slot] = &move;
+    if (move.kind == Move::Kind::free && taken[move.slot] != nullptr) taken[move.slot]->is_passing = move.is_passing = true;
+  }
+}
+
 Blocks::Blocks(const std::vector<Allocation>& models)
-    : models_(models), session_(session().lifetime()), allocations_(models.size(), kNone) {}
+    : models_(models), session_(session().lifetime()), allocations_(models.size(), kNone), unrecorded_(models.size()) {}
+
+// A request that the cache cannot meet is recorded, since it changes what is reserved.
+bool Blocks::pass_quietly(Device& device, const Move& move) {
+  std::uint64_t& address = unrecorded_[move.slot];
+  if (move.kind == Move::Kind::allocate) {
+    address = device.allocator().allocate_cached(move.bytes, move.event.stream).value_or(0);
+    return address != 0;
+  }
+  if (address != 0) device.allocator().free(address);
+  return std::exchange(address, 0) != 0;
+}
 
 void Blocks::play(const Tape& tape, double time_factor, const std::function<void(const Move&)>& other) {
   Session& open = session();
   open.recorder().note_node();
   for (Device& each : open.devices()) each.streams().release_finished_blocks();
   Device* device = &open.device();
+  const std::int64_t start_bytes = device->allocator().stats().allocated_bytes.all.current;
+  const bool may_set_a_peak = start_bytes > tape.highest_start_bytes || open.devices().size() > 1;
+  tape.highest_start_bytes = std::max(tape.highest_start_bytes, start_bytes);
   for (const Move& move : tape.moves) {
     if (device->card() != move.event.device) device = &open.device(move.event.device);
+    if (move.is_passing && !may_set_a_peak && pass_quietly(*device, move)) continue;
     if (move.kind == Move::Kind::allocate) {
       const auto resized = sizes_.empty() ? sizes_.end() : sizes_.find(move.slot);
       const std::int64_t bytes = resized == sizes_.end() ? move.bytes : resized->second;
@@ -63,6 +86,7 @@ void Blocks::clear() {
   if (session_.expired()) return;
   for (Slot slot = 0; slot < std::ssize(allocations_); ++slot) {
     if (allocations_[slot] != kNone) release(slot);
+    if (unrecorded_[slot] != 0) session().device(models_[slot].device).allocator().free(std::exchange(unrecorded_[slot], 0));
   }
 }
 

@@ -24,6 +24,7 @@ struct Move {
   };
 
   Kind kind = Kind::allocate;
+  bool is_passing = false;  ///< Its block is both taken and freed on this tape.
   Slot slot = kNone;
   std::int64_t bytes = 0;
   Event event;
@@ -37,7 +38,10 @@ struct Tape {
   std::int64_t operations = 0;
   bool waits = false;  ///< The host waits for the GPU.
   bool communicates = false;
+  mutable std::int64_t highest_start_bytes = 0;  ///< The most that was allocated when it began to play.
 };
+
+void mark_passing_blocks(Tape& tape, std::size_t slots);
 
 /// The blocks of one skipped call. Those that are left go when this does.
 class Blocks {
@@ -48,7 +52,8 @@ class Blocks {
   Blocks& operator=(const Blocks&) = delete;
   ~Blocks() { clear(); }
 
-  /// `other` gets each move that is not about a slot. `time_factor` stretches the tape's time.
+  /// `other` gets each move that is not about a slot. `time_factor` stretches the tape's time. Passing blocks go
+  /// through the allocator all the same, but are recorded only where they may set a peak.
   void play(const Tape& tape, double time_factor, const std::function<void(const Move&)>& other);
   /// This slot will take other than its learned size.
   void resize(Slot slot, std::int64_t bytes) { sizes_[slot] = bytes; }
@@ -62,9 +67,12 @@ class Blocks {
   void clear();
 
  private:
+  bool pass_quietly(Device& device, const Move& move);
+
   const std::vector<Allocation>& models_;
   std::weak_ptr<const void> session_;
   std::vector<Index> allocations_;  ///< By slot.
+  std::vector<std::uint64_t> unrecorded_;  ///< By slot: the addresses of passing blocks.
   ska::flat_hash_map<Slot, c10::Storage> shared_;
   ska::flat_hash_map<Slot, std::int64_t> sizes_;
   ska::flat_hash_set<Slot> brief_;

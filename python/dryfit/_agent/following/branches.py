@@ -62,7 +62,7 @@ class _Sighting:
         self.code, self.expression = frame.f_code, expression
         self.step = -1
         self.numbers: list[Any] | None = None
-        self.counts = False
+        self.counts = self.is_stepwise = False
         self.harmful: dict[int, bool] = {}
         """For the expressions of its code that had not run when it was first seen to count."""
 
@@ -77,11 +77,11 @@ class Branches:
 
     def offsets_in(self, code: types.CodeType) -> list[int]:
         all_of_them = expressions_in(code, code.co_filename).values()
-        flags = {each.stored_name for each in all_of_them if each.is_stepwise}
+        flags = {each.stored_name for each in all_of_them if each.is_stepwise or each.looks_up}
         self._ends[code] = {
             each.end.offset: each
             for each in all_of_them
-            if each.paths and (each.is_branch or each.is_stepwise or "RETURN" in each.end.opname or any(path[0] in flags for path in each.paths))
+            if each.paths and (each.is_branch or each.is_stepwise or each.looks_up or "RETURN" in each.end.opname or any(path[0] in flags for path in each.paths))
         }
         return list(self._ends[code])
 
@@ -102,7 +102,10 @@ class Branches:
             return
         if "RETURN" in expression.end.opname:
             self._counting_functions.add(code)
-        if expression.is_stepwise and expression.stored_name:
+        # An array's rows are all alike, and a list's items need not be.
+        has_items = any(hasattr(type(value), "__getitem__") and not hasattr(value, "shape") for value in values)
+        seen.is_stepwise = expression.is_stepwise or (expression.looks_up and has_items)
+        if seen.is_stepwise and expression.stored_name:
             self._flags.add((code, expression.stored_name))
         everything = expressions_in(code, code.co_filename)
         wanted = self._unseen(code, expression.successors) if expression.is_branch else [expression]
@@ -117,11 +120,11 @@ class Branches:
                 continue
             if expression.is_branch:
                 waits = any(seen.harmful.get(each.start, True) for each in self._other_way(seen.code, expression))
-            elif expression.stored_name and expression.is_stepwise:
+            elif expression.stored_name and seen.is_stepwise:
                 waits = False  # Its uses are looked at.
             else:
                 uses_flag = any((seen.code, path[0]) in self._flags for path in expression.paths)
-                waits = (expression.is_stepwise or uses_flag) and seen.harmful[expression.start]
+                waits = (seen.is_stepwise or uses_flag) and seen.harmful[expression.start]
             if waits:
                 lines.append((not _errors.is_users(seen.code.co_filename), _place_of(seen.code, expression.line)))
         return min(lines)[1] if lines else ""

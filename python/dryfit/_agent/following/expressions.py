@@ -31,7 +31,8 @@ class Expression(NamedTuple):
     line: int
     paths: list[Path]
     is_stepwise: bool
-    """It compares, divides or looks up, so its value can stay the same for long while a counter in it goes on."""
+    """It compares or divides, so its value can stay the same for long while a counter in it goes on."""
+    looks_up: bool
     has_value: bool
 
     @property
@@ -61,7 +62,8 @@ def expressions_in(code: CodeType, _file: str) -> dict[int, Expression]:
     instructions = list(dis.get_instructions(code))
     found: dict[int, Expression] = {}
     paths: list[Path] = []
-    start, is_stepwise, has_value, in_path = 0, False, False, False
+    start = 0
+    is_stepwise = looks_up = has_value = in_path = False
     for before, each, after in zip([None, *instructions], instructions, [*instructions[1:], None], strict=False):
         name = each.opname
         is_key = before is not None and before.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and _is_subscript(each)
@@ -75,12 +77,13 @@ def expressions_in(code: CodeType, _file: str) -> dict[int, Expression]:
         elif not (in_path and after is not None and name.startswith("LOAD_") and _is_subscript(after)):
             in_path = False
             is_stepwise |= name in ("COMPARE_OP", "CONTAINS_OP") or (name == "BINARY_OP" and each.argrepr in _STEPWISE)
-            is_stepwise |= _is_subscript(each) and not is_key
+            looks_up |= _is_subscript(each) and not is_key
         has_value |= name.startswith(("LOAD_", "RETURN_CONST")) and each.argval is not None
         if name.startswith(_ENDS) or "_JUMP_" in name or after is None or after.is_jump_target:
             line = (each.positions and each.positions.lineno) or code.co_firstlineno
-            found[start] = Expression(start, each, after and after.offset, line, paths, is_stepwise, has_value)
-            start, paths, is_stepwise, has_value, in_path = after.offset if after else 0, [], False, False, False
+            found[start] = Expression(start, each, after and after.offset, line, paths, is_stepwise, looks_up, has_value)
+            start, paths = after.offset if after else 0, []
+            is_stepwise = looks_up = has_value = in_path = False
     return found
 
 
