@@ -43,8 +43,11 @@ class Frontend {
   /// A value that needs real data is about to reach the program, so what it writes from now on may be wrong. May throw.
   virtual void value_made_up() {}
 
-  /// Whether the running code goes on to use what it is now reading from a tensor as a size.
-  virtual bool read_decides_shape() { return false; }
+  struct Callers {
+    std::uint64_t key = 0;  ///< The same whenever the same calls, outside torch and the language's own code, led here.
+    bool is_in_torch = false;  ///< The innermost call is torch's own.
+  };
+  virtual Callers callers() { return {}; }
 
   /// Whether this host tensor is a model's parameter, trained or frozen.
   virtual bool is_parameter(const at::Tensor& /*tensor*/) { return false; }

@@ -169,6 +169,7 @@ struct Allocation {
   Index copy_of = kNone;          ///< The allocation whose whole contents, perhaps cast, it was first filled with.
   Index copied_to = kNone;        ///< The last allocation that its whole contents were copied to.
   std::int64_t viewed_bytes = 0;  ///< Where only small views were found to keep it alive: what they show. Else 0.
+  Index assumed_size = kNone;     ///< Into `assumed_sizes`: the assumption that its size follows from.
   bool operator==(const Allocation&) const = default;
 };
 
@@ -206,6 +207,19 @@ struct Assumption {
   bool warns = false;  ///< It could well overturn the verdict, so reports put it there too.
   std::string brief;   ///< Of a routine one: the few words that stand for it in a terminal.
   bool operator==(const Assumption&) const = default;
+};
+
+/// A size that needs real data. It is either followed to the allocations that it decides, or tried with other values.
+struct AssumedSize {
+  std::string text;
+  Index source = kNone;
+  std::int64_t most_times = 1;  ///< How much larger a real run's can be. 1 where it errs towards more memory.
+  /// Where it was tried: the peaks of the steps around it, with the assumed value and with the others. Else 0.
+  std::int64_t usual_peak_bytes = 0;
+  std::int64_t least_peak_bytes = 0;
+  std::int64_t largest_peak_bytes = 0;
+  bool ran_out = false;  ///< With the assumed value, but not with the one that gave the least peak.
+  bool operator==(const AssumedSize&) const = default;
 };
 
 /// A fact that the events do not show, and that may explain the peak.
@@ -250,7 +264,8 @@ struct OutOfMemory {
   Phase phase = Phase::setup;
   Index module = kNone;
   Index source = kNone;
-  bool raised = false;  ///< The code got an error there, so what it would have needed later is unknown.
+  bool raised = false;         ///< The code got an error there, so what it would have needed later is unknown.
+  Index assumed_size = kNone;  ///< As in Allocation.
   bool operator==(const OutOfMemory&) const = default;
 };
 
@@ -323,6 +338,7 @@ struct Recording {
   std::optional<HostMemory> host;  ///< No value where it was not counted.
   std::optional<RealRun> real_run;
   std::vector<Channel> channels;
+  std::vector<AssumedSize> assumed_sizes;
   Index device =
       0;  ///< Among the cards of its process. Its events hold the kernels of all, and the memory of this one.
   std::vector<std::int64_t> alike_ranks;  ///< They were run too, and came out the same.

@@ -63,6 +63,8 @@ struct MemorySummary {
   std::int64_t projected_bytes = 0;  ///< What growth adds in the part of a run that was not run. It is not spare.
   /// The smallest card that would do, on which the allocator gives up its cache. No value if the run ended early.
   std::optional<std::int64_t> least_card_bytes;
+  /// Where the peak rests on an assumed size: the allocated peak without the tensors that follow from it.
+  std::optional<std::int64_t> peak_without_assumed_bytes;
 };
 
 struct Layer {
@@ -117,6 +119,7 @@ struct Estimate {
   std::vector<std::string> brief_assumptions;  ///< `assumptions`, with the routine ones folded into one.
   std::optional<HostMemory> host;
   std::vector<Estimate> members;  ///< One for each rank or card, this one included. Empty where there is only one.
+  std::string assumed_peak;       ///< Says so if the peak, or running out, rests on an assumed size.
 };
 
 Estimate summarize(std::shared_ptr<const Recording> recording);

@@ -29,6 +29,7 @@ void bind_replay(py::module_& module);
 void bind_scripts(py::module_& module);
 void bind_steps(py::module_& module);
 void bind_virtual_gpu(py::module_& module);
+void bind_experiments(py::module_& module);
 void bind_peers(py::module_& module);
 void bind_watch(py::module_& module);
 void bind_workloads(py::module_& module);

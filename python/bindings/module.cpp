@@ -13,6 +13,7 @@ PYBIND11_MODULE(_C, module) {
   bind_summary(module);
   bind_replay(module);
   bind_virtual_gpu(module);
+  bind_experiments(module);
   bind_peers(module);
   bind_watch(module);
   bind_options(module);

@@ -1,6 +1,6 @@
 #include "python_frontend.h"
 
-#include <c10/util/ScopeExit.h>
+#include <c10/util/hash.h>
 #include <frameobject.h>
 #include <torch/csrc/utils/device_lazy_init.h>
 
@@ -75,14 +75,18 @@ class PythonFrontend final : public Frontend {
     });
   }
 
-  bool read_decides_shape() override {
-    return in_python([&] {
-      if (!front_) return false;
-      // A read at a graph break comes while Dynamo is waiting to compile every new Python frame.
-      const py::object set_hook = py::module_::import("torch._C._dynamo.eval_frame").attr("set_eval_frame");
-      const auto restore = c10::make_scope_exit([&, hook = set_hook(py::none())] { set_hook(hook); });
-      return module_.attr("sizes").attr("read_decides_shape")().cast<bool>();
-    });
+  Callers callers() override {
+    const py::gil_scoped_acquire gil;
+    Callers found;
+    auto frame = py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+    while (frame && front_) {
+      auto* raw = reinterpret_cast<PyFrameObject*>(frame.ptr());
+      Code& code = code_of(raw);
+      if (code.role == Role::user) found.key = c10::hash_combine(found.key, call_in(code, PyFrame_GetLasti(raw)));
+      found.is_in_torch |= found.key == 0 && code.role == Role::library;
+      frame = py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
+    }
+    return found;
   }
 
   bool is_parameter(const at::Tensor& tensor) override {
@@ -106,7 +110,21 @@ class PythonFrontend final : public Frontend {
     std::string file;
     std::string function;
     std::unordered_map<int, const SourceLine*> lines;
+    std::unordered_map<int, std::size_t> calls;
   };
+
+  // Python 3.11 makes a call from another instruction once it has warmed up, so the place in the source stands for it.
+  static std::size_t call_in(Code& code, int instruction) {
+    const auto [known, is_new] = code.calls.try_emplace(instruction);
+    if (!is_new) return known->second;
+    int line = 0;
+    int column = 0;
+    int last_line = 0;
+    int last_column = 0;
+    PyCode_Addr2Location(reinterpret_cast<PyCodeObject*>(code.object.ptr()), instruction, &line, &column, &last_line,
+                         &last_column);
+    return known->second = c10::get_hash(code.file, line, column, last_line, last_column);
+  }
 
   template <typename Answer>
   Answer ask_about_packing(const char* question, const at::Tensor& tensor) {

@@ -49,8 +49,9 @@ struct Outcome {
   std::vector<ProcessResult> results;
   FileOutcome files;
   std::vector<KeptIn> outside;
-  std::vector<Assumption> notes;  ///< What the processes gave to `process.assume` and `process.warn`.
-  bool was_misled = false;        ///< By files from the cache, which another run will not get.
+  std::vector<Assumption> notes;   ///< What the processes gave to `process.assume` and `process.warn`.
+  Json suspects = Json::object();  ///< The fields of the `suspect` requests. The first to give one counts.
+  bool was_misled = false;         ///< By files from the cache, which another run will not get.
 };
 
 /// No process of the command outlives this call.

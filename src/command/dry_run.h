@@ -1,5 +1,6 @@
 #pragma once
 
+#include "command/attempts.h"
 #include "command/command.h"
 #include "dryfit/run.h"
 
@@ -9,6 +10,6 @@ namespace dryfit::command {
 /// Checks the options, and gives the command that runs `words` with them.
 Command dry_run_of(const std::vector<std::string>& words, const RunOptions& options);
 
-RunResult conclude(const std::vector<std::string>& words, const RunOptions& options, Outcome outcome);
+Attempt conclude(const std::vector<std::string>& words, const RunOptions& options, Outcome outcome);
 
 }  // namespace dryfit::command

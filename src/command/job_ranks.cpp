@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "core/analysis/analysis.h"
@@ -14,12 +15,29 @@ namespace dryfit::command {
 namespace {
 
 /// Equal for ranks that no report could tell apart.
-using Traits = std::tuple<std::int64_t, std::int64_t, double, double, bool>;
+using Traits = std::tuple<std::int64_t, std::int64_t, double, double, bool, std::set<std::string>>;
+
+std::set<std::string> doubts_of(const Recording& rank) {
+  std::set<std::string> doubts;
+  for (const Assumption& each : rank.assumptions) {
+    if (each.warns) doubts.insert(each.text + rank.source_text(each.source));
+  }
+  const std::int64_t peak = find_peaks(rank).peak_allocated_bytes;
+  for (const AssumedSize& each : rank.assumed_sizes) {
+    if (each.most_times > 1 || each.largest_peak_bytes > peak) doubts.insert(each.text + rank.source_text(each.source));
+  }
+  return doubts;
+}
 
 Traits traits_of(const Recording& rank) {
   const MemorySummary memory = find_peaks(rank);
   const FlopSummary flops = count_flops(rank);
-  return {memory.peak_allocated_bytes, memory.peak_reserved_bytes, flops.forward, flops.backward, rank.cut_short};
+  return {memory.peak_allocated_bytes,
+          memory.peak_reserved_bytes,
+          flops.forward,
+          flops.backward,
+          rank.cut_short,
+          doubts_of(rank)};
 }
 
 /// The places of ranks that send to one another, such as the stages of one pipeline. Any other rank is alone.

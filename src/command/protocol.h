@@ -34,6 +34,7 @@ enum class Request : std::uint8_t {
   keep_in,   ///< kind, target: an adapter has skipped a write.
   doubt,     ///< values: a made-up value is about to reach the script; if false, only work on the GPU begins.
   failed,    ///< This process has met an error that it did not catch.
+  suspect,   ///< What may have made the script fail, for attempts.cpp. value, flag: the lines of made-up reads.
   work,      ///< name: this process uses the GPU, so the command is not over before it is.
   result,    ///< What the module's reader expects, and a payload. Also "ran_out" and "job" where they apply.
   annotate,  ///< A Recording as the payload -> the same, with the notes and what was kept in.
@@ -55,6 +56,7 @@ enum class Request : std::uint8_t {
 NLOHMANN_JSON_SERIALIZE_ENUM(Request, {
     {Request::unknown, nullptr}, {Request::hello, "hello"}, {Request::note, "note"}, {Request::keep_in, "keep_in"},
     {Request::doubt, "doubt"}, {Request::failed, "failed"}, {Request::work, "work"}, {Request::result, "result"}, {Request::annotate, "annotate"},
+    {Request::suspect, "suspect"},
     {Request::next_task, "next_task"}, {Request::exited, "exited"}, {Request::join, "join"}, {Request::want, "want"},
     {Request::served_by, "served_by"}, {Request::running, "running"}, {Request::post, "post"}, {Request::fetch, "fetch"},
     {Request::leave_with, "leave_with"}, {Request::enough, "enough"}, {Request::rank_ended, "rank_ended"}})

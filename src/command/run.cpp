@@ -74,6 +74,10 @@ Json settings_of(const RunOptions& options) {
           {"as_torchrun", options.as_torchrun || job.world_size > 1},
           {"steps", options.length == RunLength::to_the_end ? Json() : Json(options.steps)},
           {"look_ahead_seconds", options.length == RunLength::look_ahead ? options.look_ahead_seconds : 0},
+          // The short runs of a search are asked only for their peak.
+          {"tries_values", !options.device.overcommit || options.length != RunLength::first_steps},
+          {"numbers", "usual"},
+          {"flipped_lines", Json::array()},
           {"waits_for_every_optimizer",
            options.length == RunLength::first_steps || options.length == RunLength::look_ahead}};
 }
@@ -220,7 +224,7 @@ command::Command command::dry_run_of(const std::vector<std::string>& words, cons
           .files = {{"gpu.json", dump_json(gpu_to_json(find_gpu(options.device.gpu)))}}};
 }
 
-RunResult command::conclude(const std::vector<std::string>& words, const RunOptions& options, Outcome outcome) {
+command::Attempt command::conclude(const std::vector<std::string>& words, const RunOptions& options, Outcome outcome) {
   const std::shared_ptr<Recording> recording =
       worst_of(by_job(read_results(std::move(outcome.results)), options.device.job), options);
   const Secrets secrets(words, sandbox::current_variables());
@@ -233,11 +237,16 @@ RunResult command::conclude(const std::vector<std::string>& words, const RunOpti
   if (const std::int64_t rank = options.device.job.rank; rank >= recording->job.world_size)
     warn(*recording, fmt::format("The job has no rank {}, so the figures are those of rank 0.", rank));
   // A script may not notice that its child has failed.
-  return {outcome.status == 0 && recording->cut_short ? 1 : outcome.status, summarize(recording)};
+  const int status = outcome.status == 0 && recording->cut_short ? 1 : outcome.status;
+  return {{status, summarize(recording)}, outcome.interrupted ? Json() : std::move(outcome.suspects)};
 }
 
 RunResult run(const std::vector<std::string>& command, const RunOptions& options) {
-  return command::conclude(command, options, command::execute(command::dry_run_of(command, options)));
+  const auto attempt = [&](const command::Command& each) {
+    return command::conclude(command, options, command::execute(each));
+  };
+  const auto say = [](const std::string& reason) { fmt::print(stderr, "dryfit: {}\n", reason); };
+  return command::run_attempts(command::dry_run_of(command, options), attempt, say).result;
 }
 
 }  // namespace dryfit

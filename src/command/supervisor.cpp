@@ -175,6 +175,9 @@ Message Supervisor::answer(pid_t sender, Request request, Message message) {
     case Request::failed:
       sandbox_->note_error();
       return {};
+    case Request::suspect:
+      for (const auto& [name, value] : fields.items()) outcome_.suspects.emplace(name, Json(value));
+      return {};
     case Request::work:
       sandbox_->begin(sandbox::Doubt::card);
       workers_[sender] = outcome_.results.size();

@@ -43,7 +43,13 @@ void Trials::plan_clean_up() {
 }
 
 Trials::Result Trials::run(const std::vector<std::string>& words, const RunOptions& options) {
-  const Command command = dry_run_of(words, options);
+  auto [result, suspects, output] = run_attempts(
+      dry_run_of(words, options), [&](const Command& each) { return run_once(each, options); },
+      [](const std::string&) {});
+  return {std::move(result), std::move(output)};
+}
+
+Attempt Trials::run_once(const Command& command, const RunOptions& options) {
   if (!server_) start(command);
   const fs::path output = server_->folder() / "output.txt";
   Forks& forks = server_->trials();
@@ -53,10 +59,10 @@ Trials::Result Trials::run(const std::vector<std::string>& words, const RunOptio
   Outcome outcome = server_->take_outcome();
   outcome.status = forks.status_of(count_).value();
   outcome.notes.insert(outcome.notes.end(), notes_.begin(), notes_.end());
-  Result result{conclude(words, options, std::move(outcome)),
-                Secrets(words, sandbox::current_variables()).hide(read_file(output))};
+  Attempt attempt = conclude(command.words, options, std::move(outcome));
+  attempt.output = Secrets(command.words, sandbox::current_variables()).hide(read_file(output));
   plan_clean_up();
-  return result;
+  return attempt;
 }
 
 }  // namespace dryfit::command

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "command/attempts.h"
 #include "command/supervisor.h"
 #include "dryfit/run.h"
 
@@ -19,6 +20,7 @@ class Trials {
   Result run(const std::vector<std::string>& words, const RunOptions& options);
 
  private:
+  Attempt run_once(const Command& command, const RunOptions& options);
   void start(Command command);
   void serve_until(const std::function<bool()>& is_done);
   void plan_clean_up();

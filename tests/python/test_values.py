@@ -1,6 +1,7 @@
 """Values on demand, against the CPU; and which assumed values put the verdict in doubt."""
 
 import gc
+import re
 import weakref
 
 import numpy as np
@@ -154,91 +155,93 @@ def test_distributions_accept_stand_ins(batch, width, monkeypatch):
             kinds.Normal(y, -torch.ones_like(y))
 
 
-def test_a_read_at_a_graph_break_is_followed_without_being_compiled():
-    frames = torch._dynamo.utils.counters["frames"]
-    before = frames["total"]
-    with dryfit.virtual_gpu() as gpu:
-        torch.compile(lambda x: x.new_zeros(int((x * 2).sum().item())), backend="eager")(unknown(8000))
-    assert len(gpu.estimate().warnings) == 1
-    assert frames["total"] - before <= 2  # Before the break, and after it.
-
-
-def mask_up_to(longest):
-    return torch.arange(longest, device="cuda")
-
-
-def longest_of(lengths):
-    return int(lengths.max())
-
-
-def through_a_callee(x):
-    longest = max(x.long().tolist()) + 1
-    return mask_up_to(longest)
-
-
-def through_a_caller(x):
-    frames = longest_of(x)
-    return x.new_zeros(frames, 80)
-
-
-class Regulator(nn.Module):
-    def forward(self, x):
-        self.frames = x.sum().long().item()
-        return self.stretch(x, self.frames)
-
-    def stretch(self, x, frames):
-        return F.pad(x, (0, frames))
+def count_classes(x):
+    return F.one_hot(x.long())
 
 
 def crop(x):
     return x[: x.sum().long()]
 
 
-def count_classes(x):
-    return F.one_hot(x.long())
-
-
-def select(x):
-    return x[x > 0]
-
-
-def route_by_scores(x):
-    return torch.where(x.view(-1, 8).topk(2).indices == 0)
-
-
 def log_loss(x):
-    total, losses = 0.0, []
-    for start in range(2):
-        loss = x[start : start + 9].sum()
-        total += loss.item() * x.size(0)
-        losses.append(float(loss))
-    print(f"{total / len(losses):.3f}", losses[-10:], torch.zeros(len(losses)))
-
-
-def count_correct(x):
-    predictions = x.view(-1, 8).argmax(1).cpu()
-    correct = (x > 0).sum().item()
-    return predictions.view(-1)[:5], torch.zeros(predictions.shape[0]), torch.full((3,), correct)
-
-
-def normalize(x):
-    scaled = x / x.abs().max().item()
-    return F.pad(scaled, (0, 1)).view(-1, 1) if not x.isnan().any() else None
+    return x[:9].sum().item(), x.tolist(), (x > 0).sum().item(), x.argmax().item(), bool(x.isnan().any())
 
 
 def draw_a_length(x):
     return x[: torch.randint(9, (), device="cuda").item()]
 
 
+def select(x):
+    return x[x > 0], x.unique(), x.view(-1, 8).argmax(1).bincount()
+
+
 @pytest.mark.parametrize(
-    ("program", "doubts"),
-    [
-        *((each, 1) for each in (through_a_callee, through_a_caller, Regulator(), crop, count_classes)),
-        *((each, 1) for each in (select, route_by_scores)),
-        *((each, 0) for each in (log_loss, count_correct, normalize, draw_a_length)),
-    ],
+    ("program", "doubts"), [(count_classes, 1), (crop, 1), (log_loss, 0), (draw_a_length, 0), (select, 0)]
 )
-def test_only_an_assumed_value_that_decides_a_size_is_a_warning(program, doubts):
+def test_without_experiments_only_a_whole_number_without_a_bound_is_a_warning(program, doubts):
     with dryfit.virtual_gpu() as gpu:
         program(unknown(8000))
-    assert len(gpu.estimate().warnings) == doubts
+    assert ["test_values.py:" in each for each in gpu.estimate().warnings] == [True] * doubts
+
+
+@pytest.mark.parametrize(("width", "verdict"), [(1 << 16, "fits"), (1 << 20, "unsure")])
+def test_even_routing_is_a_doubt_only_if_its_worst_case_might_not_fit(width, verdict):
+    with dryfit.virtual_gpu("t4") as gpu:
+        (tokens,) = torch.where(unknown(8000, 8).topk(1).indices[:, 0] == 0)
+        assert unknown(8000, 1)[tokens].expand(-1, width).contiguous().shape == (1000, width)
+    assert gpu.estimate().verdict == verdict
+
+
+@pytest.mark.parametrize("rows", [16, 20_000])
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x: x,
+        lambda x: torch.cat([x, x.flip(0), torch.zeros_like(x)]),
+        lambda x: x.view(4, -1).t().flatten()[torch.arange(len(x) - 1)],
+        lambda x: x.int().clone().cpu().cuda(),
+        lambda x: torch.where(unknown(len(x)) > 0, x, 2),
+        lambda x: x.repeat(4).cpu(),
+    ],
+)
+def test_there_are_no_more_classes_than_choices(rows, move):
+    with dryfit.virtual_gpu():
+        logits = unknown(rows, 3)
+        for classes in (logits.argmax(1), logits.max(1).indices, logits.softmax(1).multinomial(1)[:, 0]):
+            found = move(classes).unique().tolist()
+            assert len(set(found)) == len(found) > 0
+            assert set(found) <= {0, 1, 2}
+
+
+def test_a_confusion_matrix_has_its_size():
+    with dryfit.virtual_gpu() as gpu:
+        targets = (data(9000) * 10).long().cuda()
+        assert (targets * 10 + unknown(9000, 10).argmax(1)).bincount(minlength=100).shape == (100,)
+    assert gpu.estimate().warnings == []
+
+
+def test_made_up_values_are_possible():
+    with dryfit.virtual_gpu():
+        x = unknown(9000)
+        assert x.view(-1, 1).max(1).indices.max().item() == 0
+        assert 0 <= (x.sigmoid() / 4).max().item() <= 0.25
+        assert 5 <= x.clamp(5, 7).mean().item() <= 7
+        assert (x.isinf().sum().item(), x.isfinite().sum().item()) == (0, 9000)
+        assert 0 not in x[:50].topk(30).indices.tolist() + x[:50].argsort()[:5].tolist()
+
+
+def test_a_peak_that_rests_on_a_mask_is_given_without_it_too(tmp_path):
+    with dryfit.virtual_gpu() as gpu:
+        table = unknown(4096, 4096)
+        table[table[:, 0] > 0].neg()
+    gpu.recording.save(tmp_path / "saved.json")
+    estimate = dryfit.load(tmp_path / "saved.json").estimate()
+    assert (estimate.verdict, estimate.memory.peak_allocated_bytes >> 20) == ("fits", 192)
+    assert estimate.memory.peak_without_assumed_bytes >> 20 == 64
+    assert re.search(r"rests on an assumption.*test_values\.py:", estimate.assumed_peak)
+
+
+def test_running_out_on_a_mask_is_said_to_rest_on_it():
+    with dryfit.virtual_gpu("t4") as gpu, pytest.raises(torch.OutOfMemoryError):
+        unknown(1 << 11, 1 << 20)[unknown(1 << 11) > 0]
+    assert gpu.estimate().assumed_peak.startswith("Running out rests on an assumption")

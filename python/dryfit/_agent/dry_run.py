@@ -36,12 +36,13 @@ def look_ahead(process: SupervisedProcess) -> None:
 
 def _open_gpu(process: SupervisedProcess, torch: Any) -> None:
     from dryfit import _C, _torch
-    from dryfit._agent import causes, ranks, training
+    from dryfit._agent import causes, experiments, ranks, training
 
     settings, job = process.settings, _C.Job()
     for name, value in launchers.job_of(process).items():
         setattr(job, name, value)
     card = os.path.join(process.folder, "gpu.json")
+    experiments.install(process)  # It must precede the virtual GPU, and all else that is done at the end.
     gpu = _C.VirtualGpu(card, settings["memory"], settings["allocator"], settings["overcommit"], job)
     opened_in = os.getpid()
     front = _torch.current()

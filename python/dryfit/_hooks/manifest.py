@@ -76,6 +76,9 @@ _TORCH_ITSELF = [
     Row("torch:UntypedStorage", "cpu _write_file _set_from_file"),
     Row("torch.serialization", "load _open_zipfile_writer"),
     Row("torch.nn.init", "_no_grad_trunc_normal_ orthogonal_"),
+    # _agent/trial.py
+    Row("torch.utils.data:DataLoader", "__iter__"),
+    Row("torch.utils.data.dataloader:_MultiProcessingDataLoaderIter", "_next_data _shutdown_workers"),
     # compiling/
     Row("torch._dynamo.eval_frame", "_callback_from_stance"),
     Row("torch._dynamo.trace_rules", "check_file"),

@@ -25,6 +25,8 @@ class Process:
         """What has been said to the supervisor: False once work on the GPU began, and True for a made-up value."""
         self.is_virtual = False
         """Whether this is a dry run, in which a few ranks stand for a job and no weights are needed."""
+        self.is_experiment = False
+        """Whether this is a fork that only tries another value for a made-up one, and reports to no supervisor."""
         self.is_stopping = False
         self.lookout: Lookout | None = None
         """Set once the virtual GPU is open, if this run looks ahead."""

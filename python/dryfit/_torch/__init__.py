@@ -23,7 +23,6 @@ from dryfit._torch import (
     savers,
     steps,
 )
-from dryfit._torch import sizes as sizes
 
 _USER, _LIBRARY, _BOUNDARY = range(3)
 # Frames above these belong to whoever called dryfit, not to the model.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "core/analysis/assumed_sizes.h"
 #include "core/analysis/causes.h"
 #include "core/analysis/members.h"
 #include "dryfit/units.h"
@@ -47,13 +48,11 @@ std::vector<std::string> fold_assumptions(const Recording& recording, std::vecto
   return texts;
 }
 
-std::vector<std::string> warnings_of(const Estimate& estimate, const Recording& recording) {
+std::vector<std::string> warnings_of(const Estimate& estimate, const Recording& recording,
+                                     std::vector<Assumption> assumptions) {
   constexpr std::int64_t kLongRunSteps = 100'000;
-  std::vector<std::string> warnings;
-  for (const Assumption& assumption : recording.assumptions) {
-    if (assumption.warns && std::ranges::find(warnings, assumption.text) == warnings.end())
-      warnings.push_back(assumption.text);
-  }
+  std::erase_if(assumptions, [](const Assumption& each) { return !each.warns; });
+  std::vector<std::string> warnings = describe_assumptions(recording, assumptions);
   const MemorySummary& memory = estimate.memory;
   const std::int64_t room = memory.spare_bytes.value_or(recording.gpu.memory_bytes - memory.needed_bytes);
   const bool is_length_known = recording.look_ahead && recording.look_ahead->real_steps > 0;
@@ -138,10 +137,11 @@ Estimate summarize_alone(std::shared_ptr<const Recording> recording) {
   estimate.host = recording->host;
   estimate.covered = describe_coverage(*recording);
   estimate.findings = find_causes(estimate, *recording, at_peak, growth);
-  estimate.warnings = warnings_of(estimate, *recording);
+  std::vector<Assumption> assumptions = recording->assumptions;
+  weigh_assumed_sizes(estimate, *recording, assumptions);
+  estimate.warnings = warnings_of(estimate, *recording, assumptions);
   estimate.model = summarize_model(*recording, at_peak);
   estimate.flops = count_flops(*recording);
-  std::vector<Assumption> assumptions = recording->assumptions;
   if (std::string note = describe_missing_master_weights(*recording); !note.empty())
     assumptions.push_back({.text = std::move(note)});
   add_time(estimate, *recording, assumptions);

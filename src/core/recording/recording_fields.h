@@ -17,11 +17,12 @@ DRYFIT_RECORD(SourceLine, file, line, function)
 DRYFIT_RECORD(Step, begin, end, samples, tokens)
 DRYFIT_RECORD(Parameter, name, elements, trainable)
 DRYFIT_RECORD(Assumption, text, source, warns, brief)
+DRYFIT_RECORD(AssumedSize, text, source, most_times, usual_peak_bytes, least_peak_bytes, largest_peak_bytes, ran_out)
 DRYFIT_RECORD(Observation, kind, text, source, module, tensor)
 DRYFIT_RECORD(LoaderPass, begin, end, trains, batches, real_batches, batches_read, largest, largest_number,
               largest_event, growth_bytes_per_batch, growth_source)
 DRYFIT_RECORD(LookAhead, passes, real_steps, validated, reached_end)
-DRYFIT_RECORD(OutOfMemory, event, requested_bytes, phase, module, source, raised)
+DRYFIT_RECORD(OutOfMemory, event, requested_bytes, phase, module, source, raised, assumed_size)
 DRYFIT_RECORD(FileOutcome, delivered, held_back, spared, scratch_folder, cached)
 DRYFIT_RECORD(KeptIn, kind, target)
 DRYFIT_RECORD(HostMemory, peak_bytes, pinned_bytes, steps_peak_bytes)
@@ -33,6 +34,6 @@ DRYFIT_RECORD(Recording, job, dryfit_version, torch_version, title, settings, gp
               allocator_settings, allocator_retries, samples_per_step, tokens_per_step, saved_for_backward_bytes,
               out_of_memory, cut_short, assumptions, steps, names, tensors, signatures, modules, sources, parameters,
               files, allocator_ties_by_address, observations, look_ahead, allocator_ties_by_block, host, real_run,
-              channels, device, alike_ranks, outside)
+              channels, device, alike_ranks, outside, assumed_sizes)
 
 }  // namespace dryfit

@@ -27,7 +27,7 @@ constexpr std::array kAllocationColumns = {
     COLUMN(Allocation, requested_bytes), COLUMN(Allocation, block_bytes), COLUMN(Allocation, address),
     COLUMN(Allocation, tensor), COLUMN(Allocation, operation), COLUMN(Allocation, name), COLUMN(Allocation, category),
     COLUMN(Allocation, device), COLUMN(Allocation, pool), COLUMN(Allocation, copy_of),
-    COLUMN(Allocation, copied_to), COLUMN(Allocation, viewed_bytes)};
+    COLUMN(Allocation, copied_to), COLUMN(Allocation, viewed_bytes), COLUMN(Allocation, assumed_size)};
 #undef COLUMN
 // clang-format on
 

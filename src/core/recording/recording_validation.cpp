@@ -85,6 +85,20 @@ void validate_tables(const Recording& recording) {
   }
 }
 
+void validate_assumed_sizes(const Recording& recording) {
+  const std::vector<AssumedSize>& sizes = recording.assumed_sizes;
+  for (const AssumedSize& size : sizes) {
+    require(in_or_none(size.source, recording.sources) && is_figure(size.most_times) &&
+                is_figure(size.usual_peak_bytes) && is_figure(size.least_peak_bytes) &&
+                is_figure(size.largest_peak_bytes),
+            "an assumed size");
+  }
+  for (const Allocation& each : recording.allocations)
+    require(in_or_none(each.assumed_size, sizes), "a block's assumed size");
+  require(!recording.out_of_memory || in_or_none(recording.out_of_memory->assumed_size, sizes),
+          "the out-of-memory record");
+}
+
 void validate_look_ahead(const LookAhead& ahead, const Recording& recording) {
   require(is_figure(ahead.real_steps), "the run's length");
   for (const LoaderPass& pass : ahead.passes) {
@@ -144,6 +158,7 @@ void validate(const Recording& recording) {
   validate(recording.job);
   require(recording.device >= 0 && recording.device < recording.job.devices, "the device");
   validate_tables(recording);
+  validate_assumed_sizes(recording);
   validate_events(recording);
   if (recording.look_ahead) validate_look_ahead(*recording.look_ahead, recording);
 }

@@ -5,7 +5,9 @@
 
 #include "compat/behaviour.h"
 #include "device/dispatch/shapes.h"
+#include "device/experiments/experiments.h"
 #include "device/session.h"
+#include "device/values/assumed_sizes.h"
 #include "device/values/values.h"
 
 namespace dryfit::device {
@@ -166,7 +168,12 @@ void run_rule(Invocation& invocation) {
   name_new_tensor(invocation, recorder);
   invocation.work = {.kind = operation.rule.kind, .form = operation.rule.form, .checked = operation.rule.checked};
   Call call(invocation);
-  operation.rule.run(call);
+  try {
+    operation.rule.run(call);
+  } catch (const c10::OutOfMemoryError&) {
+    blame_assumed_size(invocation);
+    throw;
+  }
   return_destinations(invocation);
   TORCH_CHECK(invocation.results.size() == operation.handle.schema().returns().size(), "The rule of ", operation.name,
               " made ", invocation.results.size(), " results, but the operation returns ",
@@ -176,6 +183,7 @@ void run_rule(Invocation& invocation) {
       if (VirtualStorage* storage = storage_of(tensor)) ++storage->writes;
     });
   }
+  follow_assumed_sizes(invocation);
   if (!invocation.keeps_values) propagate_values(invocation);
   if (streams().is_capturing() && !Unrecorded::active()) forget_what_replays_change(invocation);
   if (!invocation.decomposed && !Unrecorded::active()) record(invocation, Streams::current());
@@ -201,6 +209,7 @@ void execute(Operation& operation, torch::jit::Stack& stack) {
     return_destinations(invocation);
   } else {
     run_rule(invocation);
+    experiments::after_operation();
   }
   torch::jit::drop(stack, count);
   for (c10::IValue& result : invocation.results) stack.push_back(std::move(result));

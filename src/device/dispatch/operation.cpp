@@ -1,5 +1,7 @@
 #include "device/dispatch/operation.h"
 
+#include "device/values/bounds.h"
+
 namespace dryfit::device {
 namespace {
 
@@ -26,7 +28,8 @@ Operation::Operation(const c10::OperatorHandle& operator_handle, Rule operation_
       random(handle.hasTag(at::Tag::nondeterministic_seeded)),
       data_dependent_shape(handle.hasTag(at::Tag::dynamic_output_shape)),
       ignores_scalar_values(handle.hasTag(at::Tag::pointwise) || name.starts_with("_foreach_") ||
-                            name.starts_with("_fused_")) {
+                            name.starts_with("_fused_")),
+      bounds_rule(bounds_rule_for(family_name(handle.operator_name()))) {
   const std::vector<c10::Argument>& arguments = handle.schema().arguments();
   for (std::size_t index = 0; index < arguments.size(); ++index) {
     const c10::AliasInfo* alias = arguments[index].alias_info();

@@ -7,9 +7,13 @@
 #include <string>
 #include <vector>
 
+#include "device/memory/storage.h"
 #include "dryfit/rule.h"
 
 namespace dryfit::device {
+
+/// Gives the bounds of one of a finished call's outputs.
+using BoundsRule = Bounds (*)(const Invocation& invocation, std::size_t output);
 
 /// What the virtual GPU needs to know of an operator, worked out once from its schema and tags.
 struct Operation {
@@ -32,6 +36,7 @@ struct Operation {
   bool data_dependent_shape = false;
   /// Scalars do not change the results' shapes, so calls that differ only in them share one memo entry.
   bool ignores_scalar_values = false;
+  BoundsRule bounds_rule = nullptr;
 };
 
 /// The name under which an operator's rule is registered: "aten::add" for aten::add_.Tensor.
@@ -70,6 +75,7 @@ struct Invocation {
   Work work;
   std::optional<double> guess;
   std::vector<std::pair<std::size_t, std::function<at::Tensor()>>> typical;
+  SizeMark size_mark;
   bool keeps_values = false;
   bool decomposed = false;
 };

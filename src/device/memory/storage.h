@@ -3,6 +3,8 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/CachingDeviceAllocator.h>
 
+#include <cmath>
+#include <limits>
 #include <list>
 #include <optional>
 
@@ -18,10 +20,30 @@ class Recipe;
 enum class Contents : std::uint8_t {
   known,    ///< Really computed.
   drawn,    ///< Computed from a random draw, as a real run's would be.
+  alike,    ///< Computed as if the ranks that are not running had sent what this one did.
   typical,  ///< Computed from a stated assumption, such as even routing. Good enough to size things.
   guessed,  ///< Computed from guesses, only so that branches agree with each other.
   unknown,
   blank  ///< Never written.
+};
+
+/// What a real run's values could be, where ours are made up.
+struct Bounds {
+  static constexpr double kEndless = std::numeric_limits<double>::infinity();
+
+  double low = -kEndless;
+  double high = kEndless;
+  bool are_counts = false;  ///< They share out a total, so they cannot all be at an end at once.
+
+  [[nodiscard]] bool is_certain() const { return low == high; }
+  [[nodiscard]] bool is_finite() const { return std::isfinite(low) && std::isfinite(high); }
+  [[nodiscard]] bool says_nothing() const { return low == -kEndless && high == kEndless; }
+};
+
+/// Says that a tensor has a side of `count` only by one of the Recording's `assumed_sizes`.
+struct SizeMark {
+  Index assumption = kNone;
+  std::int64_t count = 0;
 };
 
 /// What stands behind a virtual tensor in place of its bytes.
@@ -44,6 +66,8 @@ struct VirtualStorage {
   std::size_t recipe_output = 0;
   bool is_weight = false;       ///< It is a parameter's, so it neither has a recipe nor goes into one.
   std::optional<double> guess;  ///< What unknown elements read as, where the operation that made them knows best.
+  Bounds bounds;                ///< Of no account while the values are real.
+  SizeMark size_mark;
 };
 
 /// The allocator that torch finds for CUDA while a virtual GPU is open.

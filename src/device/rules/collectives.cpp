@@ -8,6 +8,8 @@
 #include "device/rules/exchange.h"
 #include "device/rules/rules.h"
 #include "device/session.h"
+#include "device/values/bounds.h"
+#include "device/values/reads.h"
 #include "device/values/values.h"
 
 namespace dryfit::device {
@@ -144,17 +146,47 @@ class Collective {
     return values.repeat(repeats).narrow(0, 0, output.numel()).view(output.sizes());
   }
 
+  // A whole broadcast buffer is taken to be the same on every rank. A few numbers more often fill a placeholder.
+  [[nodiscard]] bool is_told_by_absent_root(const at::Tensor& output) const {
+    constexpr std::int64_t kMostNumbers = 64;
+    return call_.integer("root_rank") != group_->getRank() && output.numel() <= kMostNumbers;
+  }
+
+  // The others' values are as uncertain as this rank's, and the counts that it receives add up to no known total.
+  [[nodiscard]] Bounds bounds_received(const at::Tensor& source) const {
+    const Bounds own = stated_bounds_of(source);
+    if (call_.named("reduce_op").isNone()) return {own.low, own.high};
+    if (call_.named("reduce_op").toCustomClass<c10d::ReduceOp>()->op_ == c10d::ReduceOp::PRODUCT) return {};
+    const PlainDispatch plain;
+    const auto times = reduced(at::ones({}, at::kDouble)).item<double>();
+    return as_type({own.low * times, own.high * times}, source.scalar_type());
+  }
+
   void give_values(std::size_t index) const {
     const at::Tensor& output = outputs_[index];
-    if (pattern_ == Pattern::broadcast || output.numel() == 0) return;
+    const bool broadcasts = pattern_ == Pattern::broadcast;
+    if (output.numel() == 0 || (broadcasts && !is_told_by_absent_root(output))) return;
     if (inputs_.empty() || source_of(index).numel() == 0) {
       forget_values(output, std::nullopt);
-    } else if (output.is_cuda()) {
-      set_values(output, [&] { return received(source_of(index), output); }, contents_of(source_of(index)));
-    } else {
-      const PlainDispatch plain;
-      output.copy_(received(source_of(index), output));
+      return;
     }
+    const at::Tensor& source = source_of(index);
+    const bool is_own = group_->getSize() == 1 || (pattern_ == Pattern::scatter && !inputs_.empty());
+    if (output.is_cuda()) {
+      const Bounds bounds = bounds_after_write(output, bounds_received(source));
+      set_values(
+          output, [&] { return received(source, output); },
+          std::max(contents_of(source), is_own ? Contents::known : Contents::alike));
+      storage_of(output)->bounds = bounds;
+      return;
+    }
+    const at::Tensor values = [&] {
+      const PlainDispatch plain;
+      return received(source, output);
+    }();
+    const at::Tensor given = is_own ? values : note_read_from_absent_ranks(values).value_or(values);
+    const PlainDispatch plain;
+    output.copy_(given);
   }
 
   /// Records it, on the group's own stream if it is asynchronous. Returns the mark at its end in that case.

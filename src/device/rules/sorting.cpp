@@ -9,22 +9,27 @@ namespace {
 
 constexpr std::int64_t kLongestSortedInPlace = 4096;
 
-/// Positions along `dim` for a result shaped like `sizes`, dealt in turn: 0 1, 2 3, ..., wrapping at `choices`.
-at::Tensor dealt_in_turn(c10::IntArrayRef sizes, std::int64_t dim, std::int64_t choices) {
+/// Each element's number, counted along `dim` first.
+at::Tensor turns_along(c10::IntArrayRef sizes, std::int64_t dim) {
   if (sizes.empty()) return at::zeros({}, at::kLong);
   at::DimVector dim_last(sizes);
   std::swap(dim_last[dim], dim_last.back());
-  return at::arange(c10::multiply_integers(sizes))
-      .remainder(std::max<std::int64_t>(choices, 1))
-      .view(dim_last)
-      .transpose(dim, -1);
+  return at::arange(c10::multiply_integers(sizes)).view(dim_last).transpose(dim, -1);
 }
 
-/// A permutation along `dim` for each row: 0 1 2, 1 2 0, and so on.
+// Entry 0 is often one that is never chosen, such as padding or the frequency 0. So choices start in the middle.
+
+/// Positions along `dim` for a result shaped like `sizes`, dealt in turn: 3 4, 5 6, ..., wrapping at `choices`.
+at::Tensor dealt_in_turn(c10::IntArrayRef sizes, std::int64_t dim, std::int64_t choices) {
+  const std::int64_t first = sizes.empty() ? 0 : (choices - sizes[dim] + 1) / 2;
+  return (turns_along(sizes, dim) + first).remainder(std::max<std::int64_t>(choices, 1));
+}
+
+/// A permutation along `dim` for each row: 1 2 0, 2 0 1, and so on.
 at::Tensor rotated_by_row(c10::IntArrayRef sizes, std::int64_t dim) {
   const std::int64_t length = sizes.empty() ? 1 : std::max<std::int64_t>(sizes[dim], 1);
-  const at::Tensor turns = dealt_in_turn(sizes, dim, std::numeric_limits<std::int64_t>::max());
-  return (turns + turns.floor_divide(length)).remainder(length);
+  const at::Tensor turns = turns_along(sizes, dim);
+  return (turns + turns.floor_divide(length) + (length / 2)).remainder(length);
 }
 
 void take_sort_buffers(Call& call, const at::Tensor& input, std::int64_t dim) {

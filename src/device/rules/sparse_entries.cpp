@@ -141,7 +141,7 @@ std::int64_t find_distinct(const at::Tensor& positions, const at::Tensor& target
   const Contents contents = computed_contents_of(positions);
   note_shape_from(contents);
   if (contents > Contents::typical) {
-    recorder().doubt(
+    recorder().assume(
         "A sparse tensor's indices need real data, and are taken to be all different. That is the upper bound.");
     forget_values(positions, 0);
     forget_values(targets, 0);

@@ -63,7 +63,7 @@ at::Tensor find_pattern(const PatternSearch& pattern) {
   }
   note_shape_from(contents);
   if (!found.defined())
-    recorder().doubt(
+    recorder().assume(
         "A sparse result is taken to have the most entries that its operands allow. That is the upper bound.");
   const auto count = found.defined() ? found._nnz() : std::llround(std::min(pattern.most_entries, positions));
   at::DimVector sizes = {count};

@@ -2,7 +2,6 @@
 
 #include <ATen/MemoryOverlap.h>
 #include <ATen/ops/copy_native.h>
-#include <fmt/format.h>
 
 #include "device/dispatch/execute.h"
 #include "device/dispatch/shapes.h"
@@ -10,19 +9,16 @@
 #include "device/rules/rules.h"
 #include "device/session.h"
 #include "device/trace/watch.h"
+#include "device/values/bounds.h"
 #include "device/values/host_tensors.h"
+#include "device/values/reads.h"
 #include "device/values/recipe.h"
 #include "device/values/values.h"
 
 namespace dryfit::device {
 namespace {
 
-std::string shown(const c10::Scalar& value) {
-  if (value.isBoolean()) return value.toBool() ? "True" : "False";
-  return value.isIntegral(false) ? std::to_string(value.toLong()) : fmt::format("{:g}", value.toComplexDouble().real());
-}
-
-void copy_to_host(const at::Tensor& to, const at::Tensor& from) {
+void copy_to_host(const at::Tensor& to, const at::Tensor& from, bool is_awaited) {
   const bool is_large = to.numel() >= kLargeHostBytes / to.element_size();
   // Offloading a model's state that is still all zeros would otherwise fill the host's memory.
   if (is_large && to.is_floating_point() && has_usable_values(from)) {
@@ -34,13 +30,15 @@ void copy_to_host(const at::Tensor& to, const at::Tensor& from) {
     }
   }
   const Contents contents = computed_contents_of(from);
-  set_host_contents(to, contents);
-  if (from.numel() != 1) note_read(from, "stand-in values (mostly 1, or False)");
-  if (is_large && contents >= Contents::unknown && to.is_floating_point()) return;  // Its pages stay untouched.
-  const PlainDispatch plain;
+  // Positions are really written, so the host can compute with them, however many they are.
+  const bool are_positions = to.scalar_type() == at::kLong && stated_bounds_of(from).is_finite();
+  set_host_contents(to, are_positions ? std::min(contents, Contents::guessed) : contents, stated_bounds_of(from));
   const at::Tensor values = values_of(from);
-  to.copy_(values);
-  if (from.numel() == 1) note_read(from, shown(values.item()));
+  const std::optional<at::Tensor> others = note_read(from, values, is_awaited);
+  if (!others && is_large && contents >= Contents::unknown && to.is_floating_point())
+    return;  // Its pages stay untouched.
+  const PlainDispatch plain;
+  to.copy_(others.value_or(values));
 }
 
 // Only a plain memcpy crosses the bus, so the GPU's tensor goes through a copy with the host's layout and dtype.
@@ -120,7 +118,7 @@ void copy(Call& call) {
   }
   if (to.is_cpu()) {
     stage_transfer(call, from, to);
-    copy_to_host(to, from);
+    copy_to_host(to, from, !call.flag("non_blocking"));
     return;
   }
   if (from.is_cpu()) stage_transfer(call, to, from);
@@ -131,13 +129,11 @@ void copy(Call& call) {
 void read_scalar(Call& call) {
   const at::Tensor self = call.tensor("self");
   TORCH_CHECK(self.numel() > 0, "_local_scalar_dense: Empty tensor not supported");
-  const c10::Scalar value = [&] {
-    const PlainDispatch plain;
-    return at::_local_scalar_dense(values_of(self));
-  }();
-  note_read(self, shown(value));
+  const at::Tensor values = values_of(self);
+  const at::Tensor given = note_read(self, values).value_or(values);
   streams().synchronize();
-  call.result(value);
+  const PlainDispatch plain;
+  call.result(at::_local_scalar_dense(given));
 }
 
 void equal(Call& call) {
@@ -163,7 +159,10 @@ void check_assertion(Call& call) {
 void all_true(Call& call) {
   const at::Tensor flags = call.tensor("self");
   const at::Tensor result = flags.all();
-  if (contents_of(flags) != Contents::known) forget_values(result, 1);
+  if (contents_of(flags) != Contents::known) {
+    forget_values(result, 1);
+    storage_of(result)->bounds = {1, 1};
+  }
   call.result(result);
   call.decomposed();
 }

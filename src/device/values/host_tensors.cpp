@@ -11,6 +11,7 @@ namespace {
 struct HostRecord {
   c10::weak_intrusive_ptr<c10::StorageImpl> storage;  // Keeps the address from being reused.
   Contents contents;
+  Bounds bounds;
 };
 
 auto& host_records() {
@@ -33,7 +34,13 @@ std::optional<Contents> host_contents_of(const c10::Storage& storage) {
   return found == host_records().end() ? std::nullopt : std::optional(found->second.contents);
 }
 
-void set_host_contents(const at::Tensor& tensor, Contents contents) {
+Bounds host_bounds_of(const c10::Storage& storage) {
+  const DeviceLock lock;
+  const auto found = host_records().find(storage.unsafeGetStorageImpl());
+  return found == host_records().end() ? Bounds{} : found->second.bounds;
+}
+
+void set_host_contents(const at::Tensor& tensor, Contents contents, Bounds bounds) {
   if (!tensor.is_cpu() || !tensor.has_storage()) return;
   const DeviceLock lock;
   drop_expired_records();
@@ -42,6 +49,7 @@ void set_host_contents(const at::Tensor& tensor, Contents contents) {
           .try_emplace(tensor.storage().unsafeGetStorageImpl(), tensor.storage().getWeakStorageImpl(), contents)
           .first->second;
   record.contents = std::max(record.contents, std::min(contents, Contents::unknown));
+  record.bounds = tensor.nbytes() == tensor.storage().nbytes() ? bounds : Bounds{};
   if (Session::current() != nullptr) session().interception().cover_host_kernels();
 }
 

@@ -15,7 +15,9 @@ inline constexpr std::int64_t kLargeHostBytes = std::int64_t{256} << 10;
 
 /// No value for a tensor with real contents. The record outlives the virtual GPU.
 std::optional<Contents> host_contents_of(const c10::Storage& storage);
-void set_host_contents(const at::Tensor& tensor, Contents contents);
+/// Only a whole copy of a virtual tensor has bounds.
+Bounds host_bounds_of(const c10::Storage& storage);
+void set_host_contents(const at::Tensor& tensor, Contents contents, Bounds bounds = {});
 
 /// While the result lives, what is computed from a tensor without contents has none either, and is skipped if large.
 std::vector<c10::RegistrationHandleRAII> register_host_kernels();

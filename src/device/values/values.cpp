@@ -2,11 +2,11 @@
 
 #include <ATen/ATen.h>
 #include <c10/core/CPUAllocator.h>
-#include <fmt/format.h>
 
 #include "device/dispatch/shapes.h"
 #include "device/hooks/generator.h"
 #include "device/session.h"
+#include "device/values/bounds.h"
 #include "device/values/host_tensors.h"
 #include "device/values/recipe.h"
 
@@ -28,7 +28,9 @@ bool may_hold_values(const at::Tensor& tensor) {
 double guess_for(const at::Tensor& tensor) {
   const VirtualStorage* storage = storage_of(tensor);
   const double usual = tensor.scalar_type() == at::kBool ? 0 : 1;
-  return storage == nullptr ? usual : storage->guess.value_or(usual);
+  if (storage == nullptr) return usual;
+  return possible_value(as_type(storage->bounds, tensor.scalar_type()), storage->guess.value_or(usual),
+                        is_integer(tensor));
 }
 
 at::Tensor view_of(const c10::Storage& values, const at::Tensor& tensor) {
@@ -187,6 +189,23 @@ bool try_compute(const Invocation& invocation, c10::ArrayRef<at::Tensor> outputs
   return true;
 }
 
+c10::SmallVector<at::Tensor, 4> outputs_of(const Invocation& invocation) {
+  c10::SmallVector<at::Tensor, 4> outputs;
+  const auto collect = [&](const at::Tensor& tensor) {
+    if (storage_of(tensor) != nullptr && tensor.numel() > 0) outputs.push_back(tensor);
+  };
+  for (const std::size_t index : invocation.operation.written) for_each_tensor(invocation.arguments[index], collect);
+  if (invocation.operation.destinations.empty()) {
+    for (const c10::IValue& result : invocation.results) for_each_tensor(result, collect);
+  }
+  return outputs;
+}
+
+Bounds bounds_of_output(const Invocation& invocation, const at::Tensor& output, std::size_t position) {
+  const BoundsRule rule = invocation.operation.bounds_rule;
+  return rule == nullptr ? Bounds{} : bounds_after_write(output, rule(invocation, position));
+}
+
 }  // namespace
 
 bool fills_storage(const at::Tensor& tensor) {
@@ -243,6 +262,7 @@ void set_values(const at::Tensor& tensor, const std::function<at::Tensor()>& val
   Evidence evidence{.contents = contents};
   evidence.add_untouched(tensor);
   storage_of(tensor)->contents = evidence.contents;
+  storage_of(tensor)->bounds = {};
 }
 
 void copy_values(const at::Tensor& to, const at::Tensor& from, Contents contents) {
@@ -251,6 +271,9 @@ void copy_values(const at::Tensor& to, const at::Tensor& from, Contents contents
   Evidence evidence{.contents = contents};
   evidence.add(from);
   evidence.add_untouched(to);
+  const Bounds bounds = evidence.contents > Contents::drawn
+                            ? bounds_after_write(to, fills_storage(to) ? stated_bounds_of(from) : bounds_of(from))
+                            : Bounds{};
   const auto copy = [](const std::vector<at::Tensor>& both) { return std::vector{both[0].copy_(both[1])}; };
   if (contents_of(from) < Contents::unknown && may_hold_values(to) && !evidence.needs_recipe) {
     set_values(to, [&] { return values_of(from); }, evidence.contents);
@@ -261,6 +284,7 @@ void copy_values(const at::Tensor& to, const at::Tensor& from, Contents contents
   } else {
     forget_values(to, guess);
   }
+  storage_of(to)->bounds = bounds;
 }
 
 void forget_values(const at::Tensor& tensor, std::optional<double> guess) {
@@ -270,6 +294,7 @@ void forget_values(const at::Tensor& tensor, std::optional<double> guess) {
   storage->values = {};
   storage->recipe = nullptr;
   storage->guess = guess;
+  storage->bounds = {};
 }
 
 std::vector<c10::IValue> host_arguments(const Invocation& invocation,
@@ -292,40 +317,28 @@ std::vector<c10::IValue> host_arguments(const Invocation& invocation,
 }
 
 void propagate_values(const Invocation& invocation) {
-  c10::SmallVector<at::Tensor, 4> outputs;
-  const auto collect = [&](const at::Tensor& tensor) {
-    if (storage_of(tensor) != nullptr && tensor.numel() > 0) outputs.push_back(tensor);
-  };
-  for (const std::size_t index : invocation.operation.written) for_each_tensor(invocation.arguments[index], collect);
-  if (invocation.operation.destinations.empty()) {
-    for (const c10::IValue& result : invocation.results) for_each_tensor(result, collect);
+  const c10::SmallVector<at::Tensor, 4> outputs = outputs_of(invocation);
+  // An output can be an input too, so its bounds are worked out before anything changes.
+  c10::SmallVector<Bounds, 4> bounds;
+  for (const at::Tensor& output : outputs) bounds.push_back(bounds_of_output(invocation, output, bounds.size()));
+  if (!outputs.empty() && !try_compute(invocation, outputs)) {
+    for (const at::Tensor& output : outputs) forget_values(output, invocation.guess);
+    for (const auto& [index, values] : invocation.typical) {
+      set_values(invocation.results[index].toTensor(), values, Contents::typical);
+    }
   }
-  if (outputs.empty() || try_compute(invocation, outputs)) return;
-  for (const at::Tensor& output : outputs) forget_values(output, invocation.guess);
-  for (const auto& [index, values] : invocation.typical) {
-    set_values(invocation.results[index].toTensor(), values, Contents::typical);
-  }
+  for (std::size_t index = 0; index < outputs.size(); ++index) storage_of(outputs[index])->bounds = bounds[index];
+}
+
+void propagate_bounds(const Invocation& invocation) {
+  std::size_t position = 0;
+  for (const at::Tensor& output : outputs_of(invocation))
+    storage_of(output)->bounds = bounds_of_output(invocation, output, position++);
 }
 
 void note_shape_from(Contents contents) {
-  if (contents == Contents::typical)
+  if (contents == Contents::alike || contents == Contents::typical)
     recorder().doubt("A size follows from assumed values, such as even routing. Real data can make it larger.");
-}
-
-void note_read(const at::Tensor& tensor, std::string_view value) {
-  const Contents contents = contents_of(tensor);
-  if (contents == Contents::known) return;
-  note_made_up_value();
-  const bool is_flag = tensor.scalar_type() == at::kBool && tensor.numel() == 1;
-  if (contents > Contents::drawn && !is_flag && frontend() != nullptr && frontend()->read_decides_shape()) {
-    recorder().doubt(
-        fmt::format("A value that needs real data was read and taken as {}, and a size follows from it. A real run's "
-                    "can be larger.",
-                    value));
-    return;
-  }
-  recorder().assume_once_per_line(fmt::format(
-      "A value that needs real data was read and taken as {}; any branch or size that uses it follows that.", value));
 }
 
 }  // namespace dryfit::device

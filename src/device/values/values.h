@@ -46,10 +46,10 @@ std::vector<c10::IValue> host_arguments(const Invocation& invocation,
 /// Gives the results and written arguments of a finished call their values, or marks them unknown.
 void propagate_values(const Invocation& invocation);
 
-/// Reports that a shape was taken from values with these contents, if they were assumed.
-void note_shape_from(Contents contents);
+/// The same for their bounds alone, where a rule has given them their values.
+void propagate_bounds(const Invocation& invocation);
 
-/// Reports that code read `tensor` as `value`, unless that is its real value.
-void note_read(const at::Tensor& tensor, std::string_view value);
+/// Reports that a shape was taken from values with these contents, if they were assumed and nothing bounds it.
+void note_shape_from(Contents contents);
 
 }  // namespace dryfit::device

@@ -163,6 +163,7 @@ Document outline_of(const Estimate& estimate) {
 std::vector<std::string> verdict(const Estimate& estimate) {
   std::vector<std::string> sentences = answer(estimate);
   if (!estimate.projection.empty()) sentences.push_back(estimate.projection);
+  if (!estimate.assumed_peak.empty()) sentences.push_back(estimate.assumed_peak);
   for (const std::string& warning : estimate.warnings) sentences.push_back("Warning: " + warning);
   if (!estimate.covered.empty()) sentences.push_back(estimate.covered);
   return sentences;

@@ -1,0 +1,58 @@
+#include <c10/util/ScopeExit.h>
+
+#include "bindings.h"
+#include "device/experiments/link.h"
+
+namespace dryfit::python {
+namespace {
+
+// A read at a graph break comes while Dynamo is waiting to compile every new Python frame.
+template <typename Work>
+auto hidden_from_dynamo(const Work& work) {
+  return in_python([&] {
+    const py::object set_hook = py::module_::import("torch._C._dynamo.eval_frame").attr("set_eval_frame");
+    const auto restore = c10::make_scope_exit([&, hook = set_hook(py::none())] { set_hook(hook); });
+    return work();
+  });
+}
+
+}  // namespace
+
+void bind_experiments(py::module_& module) {
+  using experiments::LastReads;
+  using experiments::Numbers;
+  module.def(
+      "begin_experiments",
+      [](py::object object) {
+        const auto agent = share(std::move(object));
+        const auto plan = [=] {
+          return hidden_from_dynamo([&] {
+            auto [tries, numbers, lines] =
+                agent->attr("plan")().cast<std::tuple<bool, int, std::vector<std::string>>>();
+            return experiments::Plan{tries, static_cast<Numbers>(numbers), std::move(lines)};
+          });
+        };
+        const auto around_fork = [=](const std::function<bool()>& fork) {
+          hidden_from_dynamo([&] {
+            agent->attr("before_fork")();
+            PyOS_BeforeFork();
+            if (fork()) {
+              PyOS_AfterFork_Child();
+              agent->attr("enter_trial")();
+            } else {
+              PyOS_AfterFork_Parent();
+            }
+          });
+        };
+        experiments::begin({plan, around_fork});
+      },
+      py::arg("agent"));
+  module.def("finish_experiments", experiments::finish, py::arg("waits"));
+  module.def("end_trial", experiments::end_trial, py::arg("is_complete"));
+  module.def("last_made_up_reads", [] {
+    const LastReads reads = experiments::last_reads();
+    return std::tuple(py::bytes(reads.line), py::bytes(reads.flag_line), reads.has_just_read_flag);
+  });
+}
+
+}  // namespace dryfit::python

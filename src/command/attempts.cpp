@@ -1,0 +1,87 @@
+#include "command/attempts.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <optional>
+
+namespace dryfit::command {
+namespace {
+
+// The scratch folders of three earlier runs are kept, so the first attempt's is still there after the last.
+constexpr int kMostAttempts = 4;
+
+/// If it can explain the failure, it changes the settings for the next attempt and returns the reason.
+using Remedy = std::optional<std::string> (*)(const Attempt& failed, Json& settings);
+
+std::string suspect(const Attempt& attempt, const char* name) {
+  return attempt.suspects.is_object() ? attempt.suspects.value(name, "") : "";
+}
+
+std::optional<std::string> flip_a_flag(const Attempt& failed, Json& settings) {
+  const std::string line = suspect(failed, "flag");
+  Json& lines = settings["flipped_lines"];
+  if (line.empty() || std::ranges::count(lines, Json(line)) > 0) return std::nullopt;
+  lines.push_back(line);
+  return fmt::format("the script failed on a made-up flag ({}). Running it again with the opposite.", line);
+}
+
+std::optional<std::string> change_the_numbers(const Attempt& failed, Json& settings) {
+  const std::string line = suspect(failed, "value");
+  Json& numbers = settings["numbers"];
+  if (line.empty() || numbers == "larger") return std::nullopt;
+  numbers = numbers == "smaller" ? "larger" : "smaller";
+  return fmt::format("the script failed after a made-up value ({}). Running it again with {} ones.", line,
+                     numbers.get<std::string>());
+}
+
+/// The first that applies is taken.
+constexpr std::array<Remedy, 2> kRemedies = {flip_a_flag, change_the_numbers};
+
+bool has_failed(const Attempt& attempt) { return attempt.result.status != 0 && !attempt.result.estimate.out_of_memory; }
+
+std::size_t steps_of(const Attempt& attempt) { return attempt.result.estimate.recording->steps.size(); }
+
+Attempt with_note(Attempt attempt, Assumption note) {
+  auto recording = std::make_shared<Recording>(*attempt.result.estimate.recording);
+  recording->assumptions.push_back(std::move(note));
+  attempt.result.estimate = summarize(std::move(recording));
+  return attempt;
+}
+
+}  // namespace
+
+Attempt run_attempts(Command command, const std::function<Attempt(const Command&)>& run,
+                     const std::function<void(const std::string&)>& say) {
+  Attempt last = run(command);
+  if (!has_failed(last)) return last;
+  Attempt furthest = last;
+  for (int count = 1; count < kMostAttempts && has_failed(last) && !last.suspects.is_null(); ++count) {
+    std::optional<std::string> reason;
+    for (const Remedy remedy : kRemedies) {
+      if (!reason) reason = remedy(last, command.settings);
+    }
+    if (!reason) break;
+    say(*reason);
+    last = run(command);
+    // Other values can also make a script stop before it comes to its mistake.
+    if (!has_failed(last) && (last.result.estimate.out_of_memory || steps_of(last) >= steps_of(furthest))) {
+      const std::string line = suspect(furthest, "value");
+      if (line.empty()) return last;
+      return with_note(std::move(last),
+                       {.text = fmt::format(
+                            "The script failed after a made-up value ({}), so it was run again with others.", line)});
+    }
+    if (has_failed(last) && steps_of(last) > steps_of(furthest)) furthest = last;
+  }
+  const std::string line = suspect(furthest, "value");
+  if (line.empty()) return furthest;
+  return with_note(
+      std::move(furthest),
+      {.text = fmt::format("The script failed after it had read a made-up value, which may be why. Other values did "
+                           "not help. The last read was at {}.",
+                           line),
+       .warns = true});
+}
+
+}  // namespace dryfit::command

@@ -1,0 +1,89 @@
+#include "device/experiments/trial.h"
+
+#include <c10/core/GradMode.h>
+#include <c10/util/hash.h>
+
+#include <cstdlib>
+
+#include "device/session.h"
+
+namespace dryfit::experiments {
+namespace {
+
+// About two steps of a model of 32 layers.
+constexpr std::int64_t kMostOperations = 20'000;
+// A loop that evaluates or generates has no steps, and its rounds are alike.
+constexpr std::int64_t kOperationsWithoutGradients = 4'000;
+
+// The tables of two trials are filled in different orders, so their positions cannot be compared.
+std::uint64_t site_of(const Recording& recording, const Event& event) {
+  const Index operation = recording.allocations[event.subject].operation;
+  return c10::get_hash(recording.source_text(event.source), operation == kNone ? "" : recording.names[operation]);
+}
+
+}  // namespace
+
+Trial TrialLog::trial() const {
+  Trial trial{ending, has_read, operations, peak_bytes, operations_at_peak};
+  for (std::size_t row = 0; row < sites; ++row)
+    trial.largest_requests[requests.at(row).site] = requests.at(row).largest_bytes;
+  return trial;
+}
+
+TrialWatch::TrialWatch(TrialLog& log)
+    : log_(log),
+      first_event_(device::recorder().recording().events.size()),
+      next_event_(first_event_),
+      first_steps_(device::recorder().recording().steps.size()) {
+  for (device::Device& card : device::session().devices())
+    allocated_bytes_.push_back(card.allocator().stats().allocated_bytes.all.current);
+  log_.peak_bytes = std::ranges::max(allocated_bytes_);
+}
+
+void TrialWatch::note_read() {
+  catch_up();
+  const std::size_t steps = device::recorder().recording().steps.size();
+  if (!std::exchange(log_.has_read, true)) {
+    first_steps_ = steps;
+    log_.operations = 0;
+  }
+  // The loop has come round. Its first round lacks the optimizer's state, so that one is not enough.
+  if (first_steps_ > 0 && steps > first_steps_) end(Ending::complete);
+  if (!c10::GradMode::is_enabled() && log_.operations > kOperationsWithoutGradients) end(Ending::work_limit);
+}
+
+void TrialWatch::catch_up() {
+  log_events();
+  const Recording& recording = device::recorder().recording();
+  if (recording.out_of_memory && recording.out_of_memory->event >= first_event_) end(Ending::ran_out);
+  if (recording.steps.size() >= first_steps_ + 2) end(Ending::complete);
+  if (log_.operations > kMostOperations) end(Ending::work_limit);
+}
+
+void TrialWatch::end(Ending ending) {
+  log_events();
+  const std::optional<OutOfMemory>& failure = device::recorder().recording().out_of_memory;
+  log_.ending = failure && failure->event >= first_event_ ? Ending::ran_out : ending;
+  std::_Exit(0);
+}
+
+void TrialWatch::log_events() {
+  const Recording& recording = device::recorder().recording();
+  for (; next_event_ < recording.events.size(); ++next_event_) {
+    const Event& event = recording.events[next_event_];
+    if (event.kind == EventKind::operation) ++log_.operations;
+    if (event.kind != EventKind::allocate && event.kind != EventKind::free) continue;
+    const Allocation& allocation = recording.allocations[event.subject];
+    std::int64_t& allocated = allocated_bytes_.at(allocation.device);
+    allocated += event.kind == EventKind::free ? -allocation.block_bytes : allocation.block_bytes;
+    if (allocated > log_.peak_bytes)
+      std::tie(log_.peak_bytes, log_.operations_at_peak) = std::pair(allocated, log_.operations);
+    if (event.kind == EventKind::free || rows_.size() == TrialLog::kMostSites) continue;
+    const std::uint64_t site = site_of(recording, event);
+    TrialLog::Request& request = log_.requests.at(rows_.try_emplace(site, rows_.size()).first->second);
+    request = {site, std::max(request.largest_bytes, allocation.requested_bytes)};
+    log_.sites = rows_.size();
+  }
+}
+
+}  // namespace dryfit::experiments
