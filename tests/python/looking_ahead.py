@@ -7,7 +7,6 @@ import os
 import runpy
 import sys
 import textwrap
-import time
 import types
 
 import pytest
@@ -15,12 +14,12 @@ import torch
 
 import dryfit
 from dryfit import _C, _torch
-from dryfit._agent import causes, dry_run, training
-from dryfit._agent.ahead import batches, loaders, lookout
+from dryfit._agent import causes, training
+from dryfit._agent.following import follower
 from dryfit._hooks.process import Process, Stop
 
 MIB = 1 << 20
-SECONDS_AN_EVENT = 5e-5
+SECONDS_AN_EVENT = 1e-5
 # A step takes 1 MiB for each row of its input, in the hidden layer's output, and as much again for its gradient.
 START = """
 import torch
@@ -47,22 +46,20 @@ class _InProcess(Process):
 
 @pytest.fixture
 def look(tmp_path, monkeypatch):
-    """Gives the Estimate of START and `body`, whose own first line is FIRST_LINE + 1."""
+    """Gives the Estimate of START and `body`, whose own first line is FIRST_LINE + 1. `steps=None` is --steps all."""
     monkeypatch.chdir(tmp_path)
-    scripts = iter(range(100))
-    # How far it looks must not depend on this machine's speed, so its clock goes by the work and the script's sleeps.
-    slept, readings = [], itertools.count(1)
-    clock = types.SimpleNamespace(
-        monotonic=lambda: SECONDS_AN_EVENT * (_C.event_position() + 10 * next(readings)) + sum(slept)
-    )
-    monkeypatch.setattr(time, "sleep", lambda seconds: slept.append(seconds))
-    for module in (batches, loaders, lookout):
-        monkeypatch.setattr(module, "time", clock)
+    scripts = itertools.count()
+    # How far it gets must not depend on this machine's speed, so its clock goes by the work.
+    readings = itertools.count(1)
+    clock = types.SimpleNamespace(monotonic=lambda: SECONDS_AN_EVENT * (_C.event_position() + 10 * next(readings)))
+    monkeypatch.setattr(follower, "time", clock)
+    monkeypatch.setattr(follower, "ask", lambda *_, **__: None)
 
-    def run(body, gpu="t4", seconds=60, **options):
+    def run(body, gpu="t4", seconds=60, steps=3, **options):
         script = tmp_path / f"train{next(scripts) or ''}.py"
         script.write_text(START + textwrap.dedent(body))
-        settings = {"steps": 3, "waits_for_every_optimizer": True, "look_ahead_seconds": seconds}
+        settings = {"steps": steps, "waits_for_every_optimizer": True, "look_ahead_seconds": steps and seconds}
+        settings |= {"skips_until_step": None, "job": {"rank": 0}}
         gc.freeze()
         with dryfit.virtual_gpu(gpu, **options) as card, contextlib.ExitStack() as stack:
             process = _InProcess(str(tmp_path), settings)
@@ -71,13 +68,14 @@ def look(tmp_path, monkeypatch):
             process.adapt_libraries()
             training.install(process, front)
             watch = causes.Watch(process, front)
-            dry_run.look_ahead(process)
-            front.steps.on_step_end = lambda extends: (card.end_step(extends), watch.after_step(extends))
+            watch.follow()
+            front.steps.on_step_end = watch.end_step
             try:
                 run.names, end = runpy.run_path(str(script), run_name="__main__"), "finished"
             except (Stop, torch.OutOfMemoryError) as error:
                 end = "stopped" if isinstance(error, Stop) else "failed"
                 process.patches.create(sys, "last_value", error)
+            front.steps.finish()
             front.modules.label_state()
             watch.finish(end)
             estimate = card.estimate()

@@ -94,11 +94,16 @@ class Watch:
             self._process.follower = Follower(self._process, self._front, self._chronicle)
 
     def _note_call(self, place: int, trains: bool) -> None:
+        if self._process.is_experiment:  # It reads the events as they are, so none may be thinned out.
+            return
         rounds = self._chronicle.begin_model_call(place, trains)
         if self._process.follower is not None:
             self._process.follower.before_call(rounds)
 
     def end_step(self, extends_last: bool) -> None:
+        if self._process.is_experiment:
+            self._front.gpu.end_step(extends_last)
+            return
         self._chronicle.end_step(extends_last, *self._sizes.take())
         if self._process.follower is not None:
             self._process.follower.after_step(extends_last)

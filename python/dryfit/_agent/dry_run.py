@@ -28,12 +28,13 @@ def start(process: SupervisedProcess) -> None:
 
 def _open_gpu(process: SupervisedProcess, torch: Any) -> None:
     from dryfit import _C, _torch
-    from dryfit._agent import causes, ranks, training
+    from dryfit._agent import causes, experiments, ranks, training
 
     settings, job = process.settings, _C.Job()
     for name, value in launchers.job_of(process).items():
         setattr(job, name, value)
     card = os.path.join(process.folder, "gpu.json")
+    experiments.install(process)  # It must precede the virtual GPU, and all else that is done at the end.
     gpu = _C.VirtualGpu(card, settings["memory"], settings["allocator"], settings["overcommit"], job)
     opened_in = os.getpid()
     front = _torch.current()
@@ -58,7 +59,7 @@ def _open_gpu(process: SupervisedProcess, torch: Any) -> None:
             watch.finish(end)
             failures = sum(torch._C._accelerator_getDeviceStats(card)["num_ooms"] for card in range(job.devices))
             number, saved = process.ranks.number if process.ranks else 0, _C.serialize(gpu.recording)
-            ask("result", saved, end=end, failures=failures, ran_out=failures > 0, job=number, rank=gpu.job.rank, skipped_to=process.follower and process.follower.step_of_skipping)
+            ask("result", saved, end=end, failures=failures, ran_out=failures > 0, job=number, rank=gpu.job.rank)
 
     def end_step(extends_last: bool) -> None:
         process.begin_work()

@@ -72,7 +72,7 @@ _TORCH_ITSELF = [
     Row("torch.optim:Optimizer", "__init__"),
     Row("torch._C:_ImperativeEngine", "run_backward"),
     # following/
-    Row("torch.optim:Optimizer", "profile_hook_step zero_grad"),
+    Row("torch.optim:Optimizer", "_patch_step_function zero_grad"),
     Row("torch.nn", "Module.zero_grad utils.clip_grad_norm_ utils.clip_grad.clip_grad_norm_"),
     Row("torch", "clear_autocast_cache utils.data.DataLoader.__iter__"),
     # weights.py, checkpoints.py
@@ -80,6 +80,9 @@ _TORCH_ITSELF = [
     Row("torch:UntypedStorage", "cpu _write_file _set_from_file"),
     Row("torch.serialization", "load _open_zipfile_writer"),
     Row("torch.nn.init", "_no_grad_trunc_normal_ orthogonal_"),
+    # _agent/trial.py
+    Row("torch.utils.data:DataLoader", "__iter__"),
+    Row("torch.utils.data.dataloader:_MultiProcessingDataLoaderIter", "_next_data _shutdown_workers"),
     # compiling/
     Row("torch._dynamo.eval_frame", "_callback_from_stance"),
     Row("torch._dynamo.trace_rules", "check_file"),

@@ -1,6 +1,7 @@
 """Skips the calls of models and optimizers that repeat an earlier one. src/device/following decides which."""
 
 import functools
+import inspect
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from dryfit import _C, _errors
+from dryfit import _C
 from dryfit._agent.following import objects
 from dryfit._hooks.process import Process
 from dryfit._torch import Front
@@ -31,11 +32,12 @@ class Calls:
         self._thread = threading.get_ident()
         self._is_within_call = False
         self._has_run_a_model = False
+        self._updates: set[Any] = set()
         patches = process.patches
         front.modules.call_model = self._call_model
         front.steps.around_backward = self._run_backward
         front.repeat = self._call_for_library
-        patches.wrap(torch.optim.Optimizer, "profile_hook_step", self._hook_update)
+        patches.wrap(torch.optim.Optimizer, "_patch_step_function", self._hook_update)
         patches.wrap(torch.optim.Optimizer, "zero_grad", self._zero_optimizer)
         patches.wrap(nn.Module, "zero_grad", self._zero_model)
         patches.wrap(torch, "clear_autocast_cache", self._clear_casts)
@@ -112,12 +114,17 @@ class Calls:
         self._has_run_a_model = False
         self._skipper.end_step()
 
-    def _hook_update(self, hook: Any, update: Any) -> Any:
+    def _hook_update(self, hook: Any, optimizer: torch.optim.Optimizer) -> None:
         """Only torch's own optimizers are skipped: another may count its steps, and do more at some of them."""
-        defined = getattr(update, "__wrapped__", update)
-        if not _errors.is_plumbing(getattr(getattr(defined, "__code__", None), "co_filename", "")):
-            return hook(update)
-        return hook(functools.wraps(update)(lambda *args, **kwargs: self._update(update, *args, **kwargs)))
+        hook(optimizer)
+        kind = type(optimizer)
+        update = getattr(kind.step, "__wrapped__", None)
+        is_torchs = update is not None and str(inspect.unwrap(update).__module__).startswith("torch.optim.")
+        if is_torchs and update not in self._updates:
+            self._updates.add(ours := functools.wraps(update)(lambda *args, **kwargs: self._update(update, *args, **kwargs)))
+            hooked = kind.profile_hook_step(ours)
+            vars(hooked)["hooked"] = True
+            self._process.patches.create(kind, "step", hooked)
 
     def _update(self, update: Any, optimizer: torch.optim.Optimizer, closure: Any = None) -> Any:
         if not self._is_free():

@@ -14,6 +14,7 @@ from dryfit._agent.following.branches import Branches
 from dryfit._agent.following.calls import Calls
 from dryfit._agent.following.loaders import Loaders
 from dryfit._agent.following.progress import Progress
+from dryfit._agent.supervisor import ask
 from dryfit._hooks.process import Process
 from dryfit._torch import Front
 
@@ -29,12 +30,12 @@ class Follower:
         self.calls_made = 0
         self.wants_to_stop = False
         self._cap_seconds: float = process.settings["look_ahead_seconds"]
-        self._failed_step: int | None = process.settings.get("failed_step")
-        """Where an earlier try failed after skipping. This one then skips nothing."""
+        self._skips_until: int | None = process.settings["skips_until_step"]
+        """Set where an earlier attempt failed after skipping."""
         self._pacer = _C.Pacer(self._cap_seconds)
         self._skipper = _C.Skipper(chronicle, objects)
         self.calls = Calls(process, front, self._skipper)
-        self.calls.skips = self._failed_step is None
+        self.calls.skips = self._skips_until is None or self._skips_until > 0
         self._loaders = Loaders(self, self._skipper)
         self._branches = Branches()
         self._progress = Progress(shown=front.gpu.job.rank == process.settings["job"]["rank"])
@@ -80,6 +81,7 @@ class Follower:
             self.calls.end_step()
         done = self._branches.step = self.steps.done
         self._steps_watched += self._pacer.is_studying and not extends_last
+        self.calls.skips &= self._skips_until is None or done < self._skips_until
         if done <= _FIRST_STEPS:
             self._origin = None
             if done == _FIRST_STEPS:
@@ -100,11 +102,6 @@ class Follower:
             _C.trace_code(None)
         return stops
 
-    @property
-    def step_of_skipping(self) -> int | None:
-        """If the script fails now, it may be for what was skipped. This is then how far it has come."""
-        return self.steps.done if self.calls.has_skipped or self._has_served else None
-
     def excuses(self, error: BaseException) -> bool:
         """An error may come from a shortened loop, so it ends the run but leaves a verdict on what ran."""
         if not self.chronicle.has_shortened or not isinstance(error, Exception) or isinstance(error, torch.OutOfMemoryError):
@@ -118,6 +115,9 @@ class Follower:
     def finish(self, end: str) -> None:
         _C.trace_code(None)
         self._progress.clear()
+        has_failed = end == "failed" and not isinstance(getattr(sys, "last_value", None), torch.OutOfMemoryError)
+        if has_failed and not self.process.is_stopping and (self.calls.has_skipped or self._has_served):
+            ask("suspect", skipped=self.steps.done)
         was_shortened = end == "finished" and self.chronicle.has_shortened
         doubts = self._find_doubts(is_stopping=False) if was_shortened else self._doubts_at_stop
         is_length_known = not was_shortened or not (doubts or self._branches.may_leave_early())
@@ -139,7 +139,7 @@ class Follower:
         return self.has_other_ranks and _C.keeps_step_with_others()
 
     def _may_shorten(self) -> bool:
-        if not self._pacer.shortens or self._keeps_step() or self._failed_step is not None:
+        if not self._pacer.shortens or self._keeps_step() or self._skips_until is not None:
             return False
         self.process.made_up()
         self._note_sizes()
@@ -159,7 +159,7 @@ class Follower:
             self._progress.show(seconds, _C.describe_progress(step, left, peak, self._pacer.seconds_left(seconds, left)))
 
     def _judge(self) -> None:
-        can_shorten = self.chronicle.can_shorten() and not self._keeps_step() and self._failed_step is None
+        can_shorten = self.chronicle.can_shorten() and not self._keeps_step() and self._skips_until is None
         would_lose = self.chronicle.grows() or bool(self._find_doubts(is_stopping=not can_shorten))
         self._pacer.judge(would_lose)
         self.wants_to_stop |= not would_lose and not can_shorten
@@ -174,7 +174,7 @@ class Follower:
             doubts.append(f"What waits for a counter or the clock at {line} {reach}")
         if is_stopping and not doubts and (line := self._branches.find_unreached()):
             doubts.append(f"The code at {line} {reach}")
-        if is_stopping and not doubts and (self._steps_watched < 4 or done <= (self._failed_step or 0)):
+        if is_stopping and not doubts and self._steps_watched < 4:
             doubts.append(f"The end of the script {reach}")
         if unread := self._loaders.find_unread() if is_stopping else self._loaders.unread:
             of_all = f" of {unread[1]:,}" if unread[1] else ""
