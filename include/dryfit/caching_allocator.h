@@ -95,6 +95,7 @@ class CachingAllocator {
   std::optional<Block> allocate(std::int64_t bytes, StreamId stream = 0);
   /// The same, as an address, if the cache can meet the request. Otherwise it changes nothing.
   std::optional<std::uint64_t> allocate_cached(std::int64_t bytes, StreamId stream);
+  [[nodiscard]] bool has_cached(std::int64_t bytes, StreamId stream) const;
   void free(std::uint64_t address);
 
   /// A private pool, such as a CUDA graph's, shares no memory with others, just as a stream does not. So its blocks are

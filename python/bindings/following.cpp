@@ -41,11 +41,10 @@ class CallSkipper {
     own_state_ = read.own;
     read.call.key.caller = caller;
     read.call.expects_backward = expects_backward;
-    // Reading again afterwards would give the weights that a sharded model has gathered.
-    device::ModelCall tensors{.inputs = read.call.inputs, .weights = read.call.weights};
-    const auto [action, results, form] = skipper->begin_call(std::move(read.call));
+    const auto [action, results, form] = skipper->begin_call(read.call);
     if (action == Action::skip) return py::make_tuple(results, *std::static_pointer_cast<py::object>(form));
-    if (action == Action::learn) open_ = std::move(tensors);
+    // Reading again afterwards would give the weights that a sharded model has gathered.
+    if (action == Action::learn) open_ = std::move(read.call);
     return py::cast(action);
   }
 
@@ -80,6 +79,7 @@ void bind_skipper(py::module_& module) {
       .def("begin_backward", [](CallSkipper& self, const std::vector<at::Tensor>& roots,
                                 bool is_plain) { self.skipper->begin_backward(roots, is_plain); })
       .def("end_backward", [](CallSkipper& self, bool is_plain) { self.skipper->end_backward(is_plain); })
+      .def("wake", [](CallSkipper& self) { self.skipper->wake(); })
       .def("clear_casts", [](CallSkipper& self) { self.skipper->clear_casts(); })
       .def("end_step", [](CallSkipper& self) { self.skipper->end_step(); })
       .def("last_new_sizes", [](CallSkipper& self) { return self.skipper->last_new_sizes(); })

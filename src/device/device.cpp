@@ -109,6 +109,7 @@ void Device::place(VirtualStorage& storage) {
   if (storage.bytes == 0) return;
   initialize();
   recorder_.site();  // Finding the line can run a garbage collector, so it comes before anything changes.
+  if (recorder_.before_request) recorder_.before_request(storage.bytes);
   streams_.release_finished_blocks();
   storage.stream = Streams::current(card_);
   const auto block =

@@ -91,9 +91,13 @@ class CommandEvaluator final : public Evaluator {
       progress_(why);
       throw Refusal(why);
     }
+    // A size at which growth is only projected to fill the card is no answer either.
+    const bool fits = estimate.fits && estimate.memory.spare_bytes.value_or(0) >= 0;
     progress_(fmt::format("{}{}: {}, with a peak of {}", label, recording.look_ahead ? ", looking ahead" : "",
-                          estimate.fits ? "fits" : "does not fit", format_bytes(estimate.memory.peak_allocated_bytes)));
-    return {.estimate = estimate};
+                          fits ? "fits" : "does not fit", format_bytes(estimate.memory.peak_allocated_bytes)));
+    Trial trial{.estimate = estimate};
+    trial.estimate.fits = fits;
+    return trial;
   }
 
   const std::vector<std::string>& command_;

@@ -147,6 +147,13 @@ std::optional<CachingAllocator::Block> CachingAllocator::allocate(std::int64_t b
   return Block{span->address, span->bytes};
 }
 
+bool CachingAllocator::has_cached(std::int64_t bytes, StreamId stream) const {
+  const AllocatorSettings& settings = state_->settings;
+  const std::int64_t rounded = allocator::round_request(bytes, settings);
+  const Span* span = state_->pool(allocator::is_small(rounded)).best_fit(stream, rounded, settings.expandable_segments);
+  return span != nullptr && allocator::may_serve(span->bytes, rounded, settings);
+}
+
 std::optional<std::uint64_t> CachingAllocator::allocate_cached(std::int64_t bytes, StreamId stream) {
   check_request(bytes);
   check_totals(state_->stats);

@@ -117,6 +117,8 @@ void Lesson::add_result(const ModelCall& call, const at::Tensor& result) {
   if (!model || (model->like.recipe && model->like.contents == Contents::known)) return set_flawed();
   noted.model = *model;
   noted.model.slot = slot_of(result);
+  const auto taken = std::ranges::find(script_->forward.moves, noted.model.slot, &Move::slot);
+  if (noted.model.slot != kNone) noted.taken = *taken;
   noted.is_differentiable = result.requires_grad();
   has_graph_ |= noted.is_differentiable;
   result_edges_.back() = id_of(result);

@@ -48,6 +48,7 @@ struct Script final : steps::Learned {
     bool is_differentiable = false;
     bool gets_gradient = false;  ///< From outside the call.
     bool is_saved = false;       ///< The backward pass holds it.
+    Move taken;                  ///< The move that takes its block.
   };
   struct Input {
     std::int64_t bytes = 0;

@@ -69,9 +69,16 @@ void Skipper::complete(ModelCall& call) {
   }
 }
 
-Skipper::Outcome Skipper::begin_call(ModelCall call) {
+Skipper::Outcome Skipper::begin_call(ModelCall& call) {
   constexpr std::size_t kMostWaiting = 4096;
   const DeviceLock lock;
+  if (!recorder().before_request) {
+    recorder().before_request = [weak = weak_from_this()](std::int64_t bytes) {
+      const auto self = weak.lock();
+      if (self && !self->is_playing) self->coaster.note(bytes);
+      if (self) self->coaster.check_request(current_device(), bytes, self->chronicle_->peak_bytes());
+    };
+  }
   if (!waiting_.empty() && (waiting_.size() > kMostWaiting || waiting_.front()->was_dropped())) {
     if (waiting_.front()->was_dropped()) waiting_.front()->report(repeats_);
     waiting_.pop_front();
@@ -84,17 +91,21 @@ Skipper::Outcome Skipper::begin_call(ModelCall call) {
     const auto& script = static_cast<const Script&>(*choice.learned);
     const bool meets = !script.forward.channels.empty() || (script.backward && !script.backward->channels.empty());
     if (meets && session().peers().keeps_step) return {Action::run};
+    if (choice.result_sizes) coaster.wake();
+    coaster.note(script.digest);
+    coaster.note_moves(script.forward.moves.size() + (script.backward ? script.backward->moves.size() : 0));
     if (autocasts) cast_owners_.try_emplace(owner, !script.casts.empty());
     chronicle_->note_skip(choice.result_sizes.has_value());
     for (const at::Tensor& input : call.inputs) {
       if (!input.requires_grad()) session().owner().label(input, Category::inputs);
     }
-    return {Action::skip, stand_in_for(std::move(call), choice, casts_, weak_from_this()), script.form};
+    return {Action::skip, stand_in_for(std::move(call), choice, shared_from_this()), script.form};
   }
+  coaster.wake();
   if (choice.is_new) chronicle_->note_novelty();
   // The casts that a skipped call stood in for are about to be really made.
   if (autocasts && std::exchange(cast_owners_[owner], false)) {
-    casts_.clear();
+    casts.clear();
     return {Action::run};
   }
   numbers_read_before_ = session().known_numbers_read;
@@ -194,9 +205,14 @@ void Skipper::end_backward(bool is_plain) {
   });
 }
 
+void Skipper::wake() {
+  const DeviceLock lock;
+  coaster.wake();
+}
+
 void Skipper::clear_casts() {
   const DeviceLock lock;
-  casts_.clear();
+  casts.clear();
   cast_owners_.clear();
 }
 
@@ -204,10 +220,13 @@ void Skipper::end_step() {
   const DeviceLock lock;
   if (open_) open_->set_flawed();
   conclude(&Lesson::was_dropped);
+  const AllocatorStats& stats = current_device().allocator().stats();
+  coaster.end_step(stats.requested_bytes.all.current, stats.reserved_bytes.all.current);
   repeats_.end_step(chronicle_->is_before_last_step());
 }
 
 void Skipper::note_surprise(const steps::CallKey& key) {
+  coaster.wake();
   repeats_.distrust(key);
   surprises_.insert(key.caller.place);
 }

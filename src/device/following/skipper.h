@@ -11,7 +11,7 @@
 namespace dryfit::device {
 
 /// Skips the calls that repeat earlier ones, and learns from those that run. One call is open at a time.
-class Skipper final : public StandInListener, public std::enable_shared_from_this<Skipper> {
+class Skipper final : public Backstage, public std::enable_shared_from_this<Skipper> {
  public:
   struct Outcome {
     steps::Action action = steps::Action::run;
@@ -24,7 +24,8 @@ class Skipper final : public StandInListener, public std::enable_shared_from_thi
   /// What to do with the call, where that is known without looking at it.
   [[nodiscard]] std::optional<steps::Action> settled(const steps::Caller& caller) const;
   /// After Action::learn, one of the next two follows.
-  Outcome begin_call(ModelCall call);
+  /// A call that is skipped is moved from.
+  Outcome begin_call(ModelCall& call);
   void end_call(const ModelCall& call, std::span<const at::Tensor> results, std::shared_ptr<void> form,
                 std::uint64_t form_digest);
   /// The call has failed, or has changed Python's objects.
@@ -36,6 +37,8 @@ class Skipper final : public StandInListener, public std::enable_shared_from_thi
   /// Autocast empties its cache.
   void clear_casts();
   void end_step();
+  /// Brings the card up to date, for one who is about to look at it.
+  void wake();
 
   [[nodiscard]] std::int64_t last_new_sizes() const { return repeats_.last_new_sizes(); }
   /// Backward passes that differed from the learned one, and have not come again since.
@@ -57,7 +60,6 @@ class Skipper final : public StandInListener, public std::enable_shared_from_thi
   std::deque<std::unique_ptr<Lesson>> waiting_;  ///< For their backward passes, oldest first.
   ska::flat_hash_set<const c10::TensorImpl*> leaves_;
   std::map<std::uint64_t, Reads> reads_;  ///< By place.
-  std::vector<c10::Storage> casts_;
   std::map<std::uint64_t, bool> cast_owners_;  ///< Those that autocast has cached, and whether that was skipped.
   std::set<std::uint64_t> surprises_;          ///< By place.
 };

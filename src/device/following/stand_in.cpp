@@ -11,17 +11,32 @@ namespace {
 
 using torch::autograd::variable_list;
 
+class Playing {
+ public:
+  explicit Playing(Backstage& backstage) : backstage_(backstage) { backstage_.is_playing = true; }
+  Playing(const Playing&) = delete;
+  Playing& operator=(const Playing&) = delete;
+  ~Playing() { backstage_.is_playing = false; }
+
+ private:
+  Backstage& backstage_;
+};
+
 class StandIn final : public torch::autograd::Node {
  public:
   StandIn(ModelCall call, std::shared_ptr<const Script> script, std::unique_ptr<Blocks> blocks, double time_factor,
-          std::weak_ptr<StandInListener> listener)
+          const std::shared_ptr<Backstage>& backstage)
       : Node(torch::autograd::collect_next_edges(differentiated(call, *script))),
         key_(std::move(call.key)),
         weights_(std::move(call.weights)),
         script_(std::move(script)),
         blocks_(std::move(blocks)),
         time_factor_(time_factor),
-        listener_(std::move(listener)) {
+        backstage_(backstage) {
+    if (backstage->coaster.is_coasting()) {
+      forward_ = std::make_shared<std::function<void()>>([this] { blocks_->play(script_->forward, [](const Move&) {}); });
+      backstage->coaster.put_off(forward_);
+    }
     for (std::size_t index = 0; index < call.inputs.size(); ++index) {
       const at::Tensor& input = call.inputs[index];
       saved_inputs_.push_back(script_->inputs[index].is_saved ? local_part(input).storage() : c10::Storage());
@@ -35,13 +50,24 @@ class StandIn final : public torch::autograd::Node {
     const DeviceLock lock;
     variable_list gradients = std::move(given);
     TORCH_CHECK(script_->backward, "dryfit skipped a call of a model that no backward pass had reached before.");
-    check(gradients);
+    const std::shared_ptr<Backstage> backstage = backstage_.lock();
+    TORCH_CHECK(backstage, "The virtual GPU has closed. Use its tensors only while it is open.");
+    if (!is_as_learned(gradients)) backstage->note_surprise(key_);
+    const Playing playing(*backstage);
+    pass_time_of(*script_->backward, time_factor_);
+    Coaster& coaster = backstage->coaster;
+    if (coaster.is_coasting() && !(forward_ && coaster.restore_gradients(*script_, weights_))) coaster.wake();
+    forward_.reset();
+    if (coaster.is_coasting()) {
+      gradients.clear();
+      return finish(/*gives_gradients=*/false);
+    }
     for (const Script::Gradient& each : script_->gradients) {
       // It would be added to the one that is there.
       if (each.model.slot != kNone && !each.replaces && weights_[each.weight].grad().defined())
         blocks_->make_brief(each.model.slot);
     }
-    blocks_->play(*script_->backward, time_factor_, [&](const Move& move) {
+    blocks_->play(*script_->backward, [&](const Move& move) {
       if (move.kind == Move::Kind::free_input) saved_inputs_[move.slot] = {};
       if (move.kind != Move::Kind::free_other) return;
       const auto gradient = std::ranges::find_if(gradients, [&](const at::Tensor& each) {
@@ -50,7 +76,7 @@ class StandIn final : public torch::autograd::Node {
       if (gradient != gradients.end()) gradient->reset();
     });
     gradients.clear();
-    return finish();
+    return finish(/*gives_gradients=*/true);
   }
 
  private:
@@ -71,21 +97,22 @@ class StandIn final : public torch::autograd::Node {
     return model;
   }
 
-  void check(const variable_list& gradients) const {
+  [[nodiscard]] bool is_as_learned(const variable_list& gradients) const {
     const auto* wanted = torch::autograd::get_current_graph_task_exec_info();
-    bool is_as_learned = !torch::autograd::get_current_graph_task_keep_graph() && (wanted == nullptr || wanted->empty());
+    if (torch::autograd::get_current_graph_task_keep_graph() || (wanted != nullptr && !wanted->empty())) return false;
     auto gradient = gradients.begin();
     for (const Script::Result& result : script_->results) {
-      if (result.is_differentiable && (gradient++)->defined() && !result.gets_gradient) is_as_learned = false;
+      if (result.is_differentiable && (gradient++)->defined() && !result.gets_gradient) return false;
     }
-    if (const auto listener = listener_.lock(); listener && !is_as_learned) listener->note_surprise(key_);
+    return true;
   }
 
   // What is still held is freed before any gradient that has no block takes a new one.
-  variable_list finish() {
+  variable_list finish(bool gives_gradients) {
+    const auto given = std::span(script_->gradients).first(gives_gradients ? script_->gradients.size() : 0);
     std::vector<c10::Storage> storages;
-    storages.reserve(script_->gradients.size() + input_models_.size());
-    for (const Script::Gradient& each : script_->gradients) {
+    storages.reserve(given.size() + input_models_.size());
+    for (const Script::Gradient& each : given) {
       const TensorModel& model = each.model;
       storages.push_back(model.slot != kNone    ? blocks_->share(model.slot, model.like)
                          : each.lasting_storage ? c10::Storage(each.lasting_storage->lock())
@@ -98,7 +125,7 @@ class StandIn final : public torch::autograd::Node {
     blocks_->clear();
     std::ranges::fill(saved_inputs_, c10::Storage());
     auto storage = storages.begin();
-    for (const Script::Gradient& each : script_->gradients) {
+    for (const Script::Gradient& each : given) {
       at::Tensor& gradient = weights_[each.weight].mutable_grad();
       if (each.replaces || !gradient.defined()) gradient = each.model.make(std::move(*storage));
       ++storage;
@@ -113,7 +140,8 @@ class StandIn final : public torch::autograd::Node {
   std::shared_ptr<const Script> script_;
   std::unique_ptr<Blocks> blocks_;  // After `script_`, which it refers to.
   double time_factor_;
-  std::weak_ptr<StandInListener> listener_;
+  std::weak_ptr<Backstage> backstage_;
+  Coaster::PutOff forward_;
   std::vector<c10::Storage> saved_inputs_;
   std::vector<std::pair<std::int64_t, TensorModel>> input_models_;
 };
@@ -133,7 +161,9 @@ std::vector<std::optional<c10::IntArrayRef>> sizes_of_results(const Script& scri
 }  // namespace
 
 std::vector<at::Tensor> stand_in_for(ModelCall call, const steps::Repeats::Choice& choice,
-                                     std::vector<c10::Storage>& casts, const std::weak_ptr<StandInListener>& listener) {
+                                     const std::shared_ptr<Backstage>& backstage) {
+  const Playing playing(*backstage);
+  Coaster& coaster = backstage->coaster;
   auto script = std::static_pointer_cast<const Script>(choice.learned);
   auto blocks = std::make_unique<Blocks>(script->blocks);
   const auto sizes = sizes_of_results(*script, choice);
@@ -142,28 +172,35 @@ std::vector<at::Tensor> stand_in_for(ModelCall call, const steps::Repeats::Choic
     const auto& own = sizes[index];
     if (own) blocks->resize(model.slot, c10::multiply_integers(*own) * static_cast<std::int64_t>(c10::elementSize(model.dtype)));
   }
+  for (const Script::Result& result : script->results) {
+    if (coaster.is_coasting() && result.model.slot != kNone) recorder().before_request(result.taken.bytes);
+  }
   bool has_cleared = false;
   const auto clear_gradients = [&](const Move& /*move*/) {
     if (std::exchange(has_cleared, true)) return;
-    for (const std::size_t weight : script->cleared_gradients) call.weights[weight].mutable_grad().reset();
+    for (const std::size_t weight : script->cleared_gradients) coaster.park_gradient(call.weights[weight]);
   };
-  blocks->play(script->forward, choice.time_factor, clear_gradients);
+  const bool coasts = coaster.is_coasting();
+  if (!coasts) blocks->play(script->forward, clear_gradients);
   clear_gradients({});
+  pass_time_of(script->forward, choice.time_factor);
 
   std::vector<at::Tensor> results;
   variable_list differentiable;
   for (std::size_t index = 0; index < sizes.size(); ++index) {
-    const auto& [model, input, is_differentiable, gets_gradient, is_saved] = script->results[index];
-    results.push_back(input ? call.inputs[*input]
-                            : model.make(model.slot == kNone ? c10::Storage() : blocks->share(model.slot, model.like), sizes[index]));
-    if (is_differentiable) differentiable.push_back(results.back());
+    const Script::Result& result = script->results[index];
+    const TensorModel& model = result.model;
+    c10::Storage storage;
+    if (model.slot != kNone) storage = coasts ? blocks->take_early(result.taken, model.like) : blocks->share(model.slot, model.like);
+    results.push_back(result.input ? call.inputs[*result.input] : model.make(std::move(storage), sizes[index]));
+    if (result.is_differentiable) differentiable.push_back(results.back());
   }
   for (const Script::Result& result : script->results) {
     if (result.model.slot != kNone && !result.is_saved) blocks->release(result.model.slot);
   }
-  for (const Slot slot : script->casts) casts.push_back(blocks->share(slot, {}));
+  for (const Slot slot : script->casts) backstage->casts.push_back(blocks->share(slot, {}));
   if (differentiable.empty()) return results;
-  torch::autograd::set_history(differentiable, compat::make_node<StandIn>(std::move(call), std::move(script), std::move(blocks), choice.time_factor, listener));
+  torch::autograd::set_history(differentiable, compat::make_node<StandIn>(std::move(call), std::move(script), std::move(blocks), choice.time_factor, backstage));
   return results;
 }
 

@@ -15,7 +15,7 @@ void mark_passing_blocks(Tape& tape, std::size_t slots) {
 }
 
 Blocks::Blocks(const std::vector<Allocation>& models)
-    : models_(models), session_(session().lifetime()), allocations_(models.size(), kNone), unrecorded_(models.size()) {}
+    : models_(models), session_(session().lifetime()) {}
 
 // A request that the cache cannot meet is recorded, since it changes what is reserved.
 bool Blocks::pass_quietly(Device& device, const Move& move) {
@@ -28,7 +28,21 @@ bool Blocks::pass_quietly(Device& device, const Move& move) {
   return std::exchange(address, 0) != 0;
 }
 
-void Blocks::play(const Tape& tape, double time_factor, const std::function<void(const Move&)>& other) {
+void Blocks::take(Device& device, const Move& move) {
+  const auto resized = sizes_.empty() ? sizes_.end() : sizes_.find(move.slot);
+  const std::int64_t bytes = resized == sizes_.end() ? move.bytes : resized->second;
+  allocations_[move.slot] = device.allocate_again(move.event, models_[move.slot], bytes);
+}
+
+c10::Storage Blocks::take_early(const Move& move, const VirtualStorage& like) {
+  if (early_.insert(move.slot).second)
+    shared_[move.slot] = adopt_block(session().device(move.event.device).allocate_again(move.event, models_[move.slot], move.bytes), like);
+  return shared_[move.slot];
+}
+
+void Blocks::play(const Tape& tape, const std::function<void(const Move&)>& other) {
+  allocations_.resize(models_.size(), kNone);
+  unrecorded_.resize(models_.size());
   Session& open = session();
   open.recorder().note_node();
   for (Device& each : open.devices()) each.streams().release_finished_blocks();
@@ -40,9 +54,7 @@ void Blocks::play(const Tape& tape, double time_factor, const std::function<void
     if (device->card() != move.event.device) device = &open.device(move.event.device);
     if (move.is_passing && !may_set_a_peak && pass_quietly(*device, move)) continue;
     if (move.kind == Move::Kind::allocate) {
-      const auto resized = sizes_.empty() ? sizes_.end() : sizes_.find(move.slot);
-      const std::int64_t bytes = resized == sizes_.end() ? move.bytes : resized->second;
-      allocations_[move.slot] = device->allocate_again(move.event, models_[move.slot], bytes);
+      if (early_.empty() || early_.count(move.slot) == 0) take(*device, move);
       if (!brief_.empty() && brief_.count(move.slot) > 0) release(move.slot);
     } else if (move.kind == Move::Kind::free && allocations_[move.slot] != kNone) {
       device->free_again(move.event, std::exchange(allocations_[move.slot], kNone));
@@ -54,13 +66,16 @@ void Blocks::play(const Tape& tape, double time_factor, const std::function<void
       other(move);
     }
   }
-  for (const Index channel : tape.channels) open.peers().next_turn(open.recorder().recording().channels[channel]);
-  if (tape.operations > 0) streams().pass(tape.device_seconds * time_factor, tape.host_seconds);
+}
+
+void pass_time_of(const Tape& tape, double factor) {
+  for (const Index channel : tape.channels) session().peers().next_turn(recorder().recording().channels[channel]);
+  if (tape.operations > 0) streams().pass(tape.device_seconds * factor, tape.host_seconds);
   if (tape.waits) streams().synchronize();
 }
 
 c10::Storage Blocks::share(Slot slot, const VirtualStorage& like) {
-  if (allocations_[slot] != kNone) shared_[slot] = adopt_block(std::exchange(allocations_[slot], kNone), like);
+  if (!allocations_.empty() && allocations_[slot] != kNone) shared_[slot] = adopt_block(std::exchange(allocations_[slot], kNone), like);
   const auto found = shared_.find(slot);
   return found == shared_.end() ? c10::Storage() : found->second;
 }
@@ -74,7 +89,7 @@ Slot Blocks::find(std::int64_t bytes) const {
 
 void Blocks::release(Slot slot) {
   shared_.erase(slot);
-  if (allocations_[slot] == kNone) return;
+  if (allocations_.empty() || allocations_[slot] == kNone) return;
   const Index card = models_[slot].device;
   const Event event{.kind = EventKind::free, .phase = recorder().phase(), .stream = Streams::current(card), .device = card};
   session().device(card).free_again(event, std::exchange(allocations_[slot], kNone));

@@ -43,6 +43,9 @@ struct Tape {
 
 void mark_passing_blocks(Tape& tape, std::size_t slots);
 
+/// Moves the clocks on, and the count of meetings with other ranks.
+void pass_time_of(const Tape& tape, double factor);
+
 /// The blocks of one skipped call. Those that are left go when this does.
 class Blocks {
  public:
@@ -52,9 +55,11 @@ class Blocks {
   Blocks& operator=(const Blocks&) = delete;
   ~Blocks() { clear(); }
 
-  /// `other` gets each move that is not about a slot. `time_factor` stretches the tape's time. Passing blocks go
-  /// through the allocator all the same, but are recorded only where they may set a peak.
-  void play(const Tape& tape, double time_factor, const std::function<void(const Move&)>& other);
+  /// `other` gets each move that is not about a slot. Passing blocks go through the allocator all the same, but are
+  /// recorded only where they may set a peak.
+  void play(const Tape& tape, const std::function<void(const Move&)>& other);
+  /// Makes one move ahead of its tape, which then leaves it out.
+  c10::Storage take_early(const Move& move, const VirtualStorage& like);
   /// This slot will take other than its learned size.
   void resize(Slot slot, std::int64_t bytes) { sizes_[slot] = bytes; }
   /// This slot will be freed as soon as it is taken.
@@ -67,15 +72,17 @@ class Blocks {
   void clear();
 
  private:
+  void take(Device& device, const Move& move);
   bool pass_quietly(Device& device, const Move& move);
 
   const std::vector<Allocation>& models_;
   std::weak_ptr<const void> session_;
-  std::vector<Index> allocations_;  ///< By slot.
+  std::vector<Index> allocations_;  ///< By slot. Empty until a tape is played.
   std::vector<std::uint64_t> unrecorded_;  ///< By slot: the addresses of passing blocks.
   ska::flat_hash_map<Slot, c10::Storage> shared_;
   ska::flat_hash_map<Slot, std::int64_t> sizes_;
   ska::flat_hash_set<Slot> brief_;
+  ska::flat_hash_set<Slot> early_;
 };
 
 }  // namespace dryfit::device

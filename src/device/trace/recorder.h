@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 #include <c10/util/flat_hash_map.h>
 
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -93,6 +94,7 @@ class Recorder {
     std::optional<std::uint64_t> node;
   };
   std::optional<std::vector<NodeStart>> nodes;
+  std::function<void(std::int64_t bytes)> before_request;
   std::vector<Index> unused_allocations;
   std::vector<std::int64_t> serials;  ///< By allocation: a number that no other has had, or 0 once it is freed.
   std::int64_t last_serial = 0;

@@ -215,6 +215,12 @@ Document estimate_document(const Estimate& estimate, bool for_page, bool with_la
     add_assumptions(document, estimate);
     return document;
   }
+  if (Json course = for_page ? course_chart(estimate) : Json(); !course.is_null()) {
+    sections.insert(sections.begin(), {.id = "course",
+                                       .title = "Memory over the whole run",
+                                       .hint = "Each point is the most that a phase needed in a stretch of steps.",
+                                       .chart = std::move(course)});
+  }
   sections.insert(sections.begin(), findings_section(estimate));
   if (for_page) sections.insert(sections.begin(), lanes_section(estimate));
   sections.insert(sections.begin(), members_section(estimate));

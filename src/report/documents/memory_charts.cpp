@@ -160,6 +160,23 @@ Json timeline_chart(const Estimate& estimate) {
           {"points", std::move(points)}};
 }
 
+Json course_chart(const Estimate& estimate) {
+  constexpr std::int64_t kFewestSteps = 4;
+  const Recording& recording = *estimate.recording;
+  if (!recording.course || recording.course->steps < kFewestSteps) return {};
+  const Course& course = *recording.course;
+  Json points = Json::array();
+  for (const CoursePoint& point : course.points)
+    points.push_back({point.step, point.seconds, to_string(point.activity), point.allocated_bytes, point.reserved_bytes});
+  const auto& failure = recording.out_of_memory;
+  return {{"kind", "course"},
+          {"steps", course.steps + course.omitted_steps},
+          {"limit", json_or_null(estimate.memory.limit_bytes)},
+          {"context", estimate.memory.context_bytes},
+          {"refused", failure && failure->raised ? Json(failure->requested_bytes) : Json()},
+          {"points", std::move(points)}};
+}
+
 Json tree_chart(const Estimate& estimate) {
   const std::vector<TreeNode> nodes = tree_nodes(estimate);
   // A parent is no smaller than its children and comes first, so the largest nodes form a tree.

@@ -10,6 +10,9 @@ namespace dryfit {
 Json timeline_chart(const Estimate& estimate);
 
 /// The modules, and under each its groups of like tensors, by what they hold at the peak.
+/// The memory of each activity over a script's whole run. Null for a run of few steps.
+Json course_chart(const Estimate& estimate);
+
 Json tree_chart(const Estimate& estimate);
 
 }  // namespace dryfit

@@ -43,6 +43,26 @@ function plot(box, traces, layout) {
   return Plotly.react(box, traces, { ...look, ...layout }, controls);
 }
 
+function markLimit(chart, y, top, shapes, label) {
+  if (chart.limit === null) return;
+  const room = chart.limit - chart.context;
+  const text = `limit: ${format.bytes(chart.limit)} less ${format.bytes(chart.context)} of context`;
+  const place = { xref: "paper", x: 0, xanchor: "left", font: { color: theme("bad") } };
+  const line = { color: theme("bad"), width: 1.5, dash: "dash" };
+  if (room > top) {
+    label(`↑ ${text}, above this chart`, { ...place, yref: "paper", y: 1, yanchor: "top" });
+  } else {
+    shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y.of(room), y1: y.of(room), line });
+    label(text, { ...place, y: y.of(room), yanchor: "bottom", bgcolor: theme("card"), yshift: 2 });
+  }
+}
+
+// The limit is in view unless it would leave the curves too flat to read.
+function topOf(chart, highest) {
+  const room = (chart.limit ?? 0) - chart.context;
+  return 1.1 * (room < 3 * highest ? Math.max(room, highest) : highest);
+}
+
 function timelineMarks(chart, at, y, top) {
   const shapes = [];
   const annotations = [];
@@ -54,18 +74,7 @@ function timelineMarks(chart, at, y, top) {
     if (x1 - x0 < 0.07 * at(chart.end)) return;
     label(phase[2], { x: (x0 + x1) / 2, yref: "paper", y: 1, yanchor: "bottom", font: { color: theme("muted") } });
   });
-  if (chart.limit !== null) {
-    const room = chart.limit - chart.context;
-    const text = `limit: ${format.bytes(chart.limit)} less ${format.bytes(chart.context)} of context`;
-    const place = { xref: "paper", x: 0, xanchor: "left", font: { color: theme("bad") } };
-    const line = { color: theme("bad"), width: 1.5, dash: "dash" };
-    if (room > top) {
-      label(`↑ ${text}, above this chart`, { ...place, yref: "paper", y: 1, yanchor: "top" });
-    } else {
-      shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y.of(room), y1: y.of(room), line });
-      label(text, { ...place, y: y.of(room), yanchor: "bottom", bgcolor: theme("card"), yshift: 2 });
-    }
-  }
+  markLimit(chart, y, top, shapes, label);
   const peak = chart.points[chart.peak];
   const [x, bytes] = [at(peak), sum(peak[5])];
   const arrow = { showarrow: true, arrowhead: 6, arrowcolor: theme("text"), ax: x > 0.5 * at(chart.end) ? -70 : 70, ay: -18 };
@@ -76,9 +85,7 @@ function timelineMarks(chart, at, y, top) {
 // A point is [operation, seconds, where, phase, reserved bytes, bytes by category].
 function timeline({ chart }, box, heading) {
   const points = [...chart.points, [...chart.end, ...chart.points.at(-1).slice(2)]];
-  const highest = most(points.map((point) => point[4]));
-  const room = (chart.limit ?? 0) - chart.context;
-  const top = 1.1 * (room < 3 * highest ? Math.max(room, highest) : highest);
+  const top = topOf(chart, most(points.map((point) => point[4])));
   const y = axis("bytes", top);
   const tips = points.map(([, , where, phase, reserved, bytes]) => {
     const held = STACK.filter(({ index }) => bytes[index]).reverse();
@@ -119,6 +126,43 @@ function timeline({ chart }, box, heading) {
   const buttons = ["by time", "by operation"].map((text, index) => element("button", { onclick: () => draw(!index) }, text));
   if (chart.timed) heading.append(...buttons);
   return draw(chart.timed && chart.end[1] > 0);
+}
+
+// A point is [step, seconds, phase, allocated bytes, reserved bytes].
+function course({ chart }, box) {
+  const top = topOf(chart, most(chart.points.map((point) => point[4])));
+  const y = axis("bytes", top);
+  const x = axis("count", chart.steps, { title: { text: "step", standoff: 6, font: { size: 12 } }, showgrid: false, zeroline: false });
+  const tip = ([step, seconds, phase, allocated, reserved]) =>
+    `${phase}, at step ${format.count(step)} (${format.seconds(seconds)})<br><b>${format.bytes(allocated)}</b> allocated, ${format.bytes(reserved)} reserved`;
+  const series = (points, place) => ({ x: points.map(([step]) => step), y: points.map((point) => y.of(point[place])) });
+  const phases = { "set-up": 7, training: 0, validation: 5, saving: 3, "after training": 6 };
+  const traces = Object.entries(phases).flatMap(([name, index]) => {
+    const own = chart.points.filter((point) => point[2] === name);
+    const { color } = CATEGORIES[index];
+    const look = name === "training" ? { mode: "lines", fill: "tozeroy", line: { color, shape: "hv" } } : { mode: "markers", marker: { color, size: 8 } };
+    const title = `${name}, up to ${format.bytes(most(own.map((point) => point[3])))}`;
+    return own.length ? [{ ...series(own, 3), ...look, name: title, text: own.map(tip), hoverinfo: "text", cliponaxis: false }] : [];
+  });
+  const line = { color: theme("muted"), width: 1.5, shape: "hv", dash: "dot" };
+  traces.push({ ...series(chart.points, 4), name: "reserved", mode: "lines", line, hoverinfo: "skip" });
+  const shapes = [];
+  const annotations = [];
+  const label = (text, place) => annotations.push({ text, showarrow: false, ...place });
+  markLimit(chart, y, top, shapes, label);
+  if (chart.refused !== null) {
+    const arrow = { showarrow: true, arrowhead: 6, arrowcolor: theme("bad"), ax: -120, ay: 30, bgcolor: theme("card") };
+    label(`<b>out of memory, asking for ${format.bytes(chart.refused)}</b>`, { x: chart.steps, y: y.of(chart.points.at(-1)[3]), ...arrow });
+  }
+  return plot(box, traces, {
+    height: 340,
+    margin: { l: 10, r: 20, t: 30, b: 30 },
+    legend: { orientation: "h", y: 1, yanchor: "bottom" },
+    xaxis: { ...x.layout, range: [0, chart.steps] },
+    yaxis: { ...y.layout, range: [0, y.of(top)], fixedrange: true },
+    shapes,
+    annotations,
+  });
 }
 
 // A node is [id, parent, label, detail, tensors, bytes by category].
@@ -251,4 +295,4 @@ function lanes({ chart }, box) {
   });
 }
 
-const charts = { timeline, tree, bars, scatter, lanes };
+const charts = { timeline, course, tree, bars, scatter, lanes };

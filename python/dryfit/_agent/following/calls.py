@@ -41,6 +41,8 @@ class Calls:
         patches.wrap(torch.optim.Optimizer, "zero_grad", self._zero_optimizer)
         patches.wrap(nn.Module, "zero_grad", self._zero_model)
         patches.wrap(torch, "clear_autocast_cache", self._clear_casts)
+        for name in ("_cuda_memoryStats", "_cuda_emptyCache"):
+            front.patches.wrap(torch._C, name, self._look_at_memory)
         for owner in (nn.utils, nn.utils.clip_grad):
             patches.wrap(owner, "clip_grad_norm_", self._clip)
 
@@ -181,6 +183,10 @@ class Calls:
         weights = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
         arguments = (weights, args, kwargs)
         return self._repeat(clip, None, arguments, lambda: clip(weights, *args, **kwargs), _C.running_place())
+
+    def _look_at_memory(self, look: Any, /, *args: Any) -> Any:
+        self._skipper.wake()
+        return look(*args)
 
     def _clear_casts(self, clear: Callable[[], None]) -> None:
         clear()
