@@ -176,7 +176,8 @@ Message Supervisor::answer(pid_t sender, Request request, Message message) {
       sandbox_->note_error();
       return {};
     case Request::suspect:
-      for (const auto& [name, value] : fields.items()) outcome_.suspects.emplace(name, Json(value));
+      for (const auto& [name, value] : fields.items())
+        outcome_.suspects.emplace(name, value.is_string() ? Json(secrets_.hide(value)) : Json(value));
       return {};
     case Request::work:
       sandbox_->begin(sandbox::Doubt::card);

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from dry_runs import dry, sandbox  # noqa: F401
 
 MODEL = """
 import torch
@@ -38,13 +39,14 @@ kept = {"length": 1}
 for step in range(3):
     take(1000 * kept["length"])
     y = train()
-    take(random.randrange(1, 1 << 20))
+    torch.empty(random.randrange(1 << 20), device="cuda")
     print(math.exp(number(y.mean())))
     kept["length"] = number(y.sum())
     take(100 / y.std().item())  # doubt
     if (y.sum() > 5).item(): take(20 * GIB)  # doubt
     if y.max().item() > 5: take(GIB)
     if not y.sum().isfinite(): take(20 * GIB)
+    print(torch.compile(lambda x: (x * 2).sum().item() + x, backend="eager")(y).shape)
     take(y[0].argmax().item() * (GIB // 64))
     take((64 - y[0].argmax().item()) * (GIB // 3))  # doubt
 """
@@ -175,6 +177,6 @@ for step in range(2):
     if dist.get_rank() == 1: take(y[0, 0].item())  # doubt
 """
     dry.write("train.py", MODEL + source)
-    text = " ".join(dry("--world-size", 2, "--rank", "all", "train.py").stdout.split())
+    text = " ".join(dry("--world-size", 2, "--rank", "all", "train.py").stderr.split())
     assert "UNSURE" in text
     assert f"A real run's can be larger. (train.py:{min(marked(source))})" in text

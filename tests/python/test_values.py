@@ -235,7 +235,7 @@ def test_a_peak_that_rests_on_a_mask_is_given_without_it_too(tmp_path):
         table = unknown(4096, 4096)
         table[table[:, 0] > 0].neg()
     gpu.recording.save(tmp_path / "saved.json")
-    estimate = dryfit.load(tmp_path / "saved.json").estimate()
+    estimate = dryfit.load(tmp_path / "saved.json")
     assert (estimate.verdict, estimate.memory.peak_allocated_bytes >> 20) == ("fits", 192)
     assert estimate.memory.peak_without_assumed_bytes >> 20 == 64
     assert re.search(r"rests on an assumption.*test_values\.py:", estimate.assumed_peak)

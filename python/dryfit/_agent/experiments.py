@@ -1,6 +1,8 @@
 """Python's part in the experiments on made-up values, which src/device/experiments conducts."""
 
+import contextlib
 import dis
+import os
 import random
 import sys
 import traceback
@@ -20,6 +22,7 @@ class _Agent:
     def __init__(self, process: SupervisedProcess) -> None:
         self._process = process
         self._random_state: Any = None
+        self._empty_folder = os.path.join(process.folder, "empty")
 
     def plan(self) -> tuple[bool, int, list[str]]:
         settings = self._process.settings
@@ -27,10 +30,12 @@ class _Agent:
 
     def before_fork(self) -> None:
         self._random_state = random.getstate()
+        with contextlib.suppress(OSError):
+            os.mkdir(self._empty_folder)
 
     def enter_trial(self) -> None:
         random.setstate(self._random_state)  # A fork seeds it anew, and the trials would then differ by chance.
-        trial.enter(self._process)
+        trial.enter(self._process, self._empty_folder)
 
 
 def _failed_on_flag(error: BaseException | None, line: str, was_just_read: bool) -> bool:

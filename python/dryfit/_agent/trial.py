@@ -2,6 +2,7 @@
 
 import atexit
 import itertools
+import os
 import queue
 import sys
 from collections.abc import Iterator
@@ -51,6 +52,36 @@ def _wait_for_no_consumer(patches: Patches) -> None:
     patches.set(queue.Queue, "join", lambda _: None)
 
 
+def _pretend_to_write(patches: Patches, empty_folder: str) -> None:
+    """A trial's writes vanish, but code that saves often looks at what it has made. It finds that empty."""
+    stand_ins: dict[str, str] = {}
+
+    def key_of(path: Any) -> str:
+        return os.path.abspath(os.fsdecode(path)) if isinstance(path, str | bytes | os.PathLike) else ""
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "os.mkdir" and not os.path.exists(arguments[0]):
+            stand_ins[key_of(arguments[0])] = empty_folder
+        elif event == "open" and key_of(arguments[0]) and arguments[2] & os.O_CREAT:
+            stand_ins[key_of(arguments[0])] = os.devnull
+        elif event == "os.rename":
+            stand_ins[key_of(arguments[1])] = stand_ins.pop(key_of(arguments[0]), os.devnull)
+
+    def look(original: Any, path: Any = ".", *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(path, *args, **kwargs)
+        except FileNotFoundError:
+            if key_of(path) not in stand_ins:
+                raise
+            return original(stand_ins[key_of(path)], *args, **kwargs)
+
+    sys.addaudithook(note)
+    for name in ("stat", "lstat", "listdir", "scandir"):
+        patches.wrap(os, name, look)
+    # Its compiled code looks for the folder by itself.
+    patches.wrap(torch.serialization, "_open_zipfile_writer", lambda original, _target: original(os.devnull))
+
+
 def _compile_nothing(patches: Patches) -> None:
     """Compiling takes long, and needs the files that it writes."""
     if "torch._dynamo" in sys.modules:
@@ -59,7 +90,7 @@ def _compile_nothing(patches: Patches) -> None:
         patches.set(inductor, "_compile_fx_inner", lambda *_, **__: _C.end_trial(False))
 
 
-def enter(process: Process) -> None:
+def enter(process: Process, empty_folder: str) -> None:
     process.is_experiment = True
     supervisor.cut_off()
     torch.set_num_threads(1)
@@ -68,4 +99,5 @@ def enter(process: Process) -> None:
     atexit.register(_C.end_trial, True)
     _load_in_this_process(process.patches)
     _wait_for_no_consumer(process.patches)
+    _pretend_to_write(process.patches, empty_folder)
     _compile_nothing(process.patches)

@@ -58,6 +58,12 @@ Laboratory& own_laboratory() {
   return state->laboratory;
 }
 
+// In a backward pass the recorder names the forward line that is being differentiated, and not the hook that reads.
+Index reading_line() {
+  const SourceLine* line = device::in_backward() ? device::frontend()->current_line() : nullptr;
+  return line != nullptr ? device::recorder().intern_source(*line) : device::recorder().site().source;
+}
+
 void wait_unlocked(const std::function<void()>& wait) { device::frontend()->while_blocked(wait); }
 
 void start_experiment(Laboratory& laboratory, std::uint64_t key) {
@@ -87,7 +93,7 @@ void consider(Laboratory& laboratory, const Read& read, std::uint64_t key) {
   if (known == laboratory.places.end()) {
     const Question question = question_about(read);
     if (question.above.rungs + question.below.rungs == 0) return;
-    known = laboratory.places.emplace(key, Place{{read, device::recorder().site().source}, question}).first;
+    known = laboratory.places.emplace(key, Place{{read, reading_line()}, question}).first;
   } else if (!deserves_another_try(laboratory, known->second)) {
     return;
   }
@@ -104,7 +110,7 @@ void consider(Laboratory& laboratory, const Read& read, std::uint64_t key) {
 std::optional<at::Tensor> planned_values(Laboratory& laboratory, const Read& read) {
   if (read.contents == device::Contents::alike || read.values.is_complex()) return std::nullopt;
   const Recording& recording = device::recorder().recording();
-  const Index source = laboratory.last_source = device::recorder().site().source;
+  const Index source = laboratory.last_source = reading_line();
   if (read.is_flag() && read.values.numel() == 1) {
     laboratory.last_flag_source = source;
     laboratory.last_flag_event = recording.events.size();

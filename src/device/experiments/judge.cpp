@@ -9,9 +9,9 @@ namespace {
 // A number that is sent to other ranks as text takes a few bytes more when it has more digits.
 constexpr std::int64_t kLeastGrowthBytes = 256;
 
-std::int64_t request_at(const Trial& trial, std::uint64_t site) {
-  const auto found = trial.largest_requests.find(site);
-  return found == trial.largest_requests.end() ? 0 : found->second;
+Requests requests_at(const Trial& trial, std::uint64_t site) {
+  const auto found = trial.requests.find(site);
+  return found == trial.requests.end() ? Requests{} : found->second;
 }
 
 bool is_cut_short(const Trial& trial) { return trial.ending == Ending::cut || trial.ending == Ending::too_costly; }
@@ -68,12 +68,18 @@ class Judge {
 
   // A size that differs between two trials of the usual value comes from chance, or from the clock.
   [[nodiscard]] bool is_steady(std::uint64_t site) const {
-    return !again_ || request_at(*again_, site) == request_at(usual_, site);
+    return !again_ || requests_at(*again_, site) == requests_at(usual_, site);
   }
 
   [[nodiscard]] bool grows(const Trial& from, const Trial& to) const {
-    return std::ranges::any_of(to.largest_requests, [&](const auto& request) {
-      return request.second > request_at(from, request.first) + kLeastGrowthBytes && is_steady(request.first);
+    return std::ranges::any_of(to.requests, [&](const auto& site) {
+      const Requests before = requests_at(from, site.first);
+      const Requests& after = site.second;
+      // The total shows growth that a larger request on the same line would hide.
+      const bool has_grown =
+          after.largest_bytes > before.largest_bytes + kLeastGrowthBytes ||
+          (after.count == before.count && after.total_bytes > before.total_bytes + (kLeastGrowthBytes * after.count));
+      return has_grown && is_steady(site.first);
     });
   }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -35,6 +34,14 @@ enum class Ending : std::uint8_t {
   too_costly   ///< In the host's time or memory.
 };
 
+/// What one operation on one line asked of the GPU.
+struct Requests {
+  std::int64_t count = 0;
+  std::int64_t total_bytes = 0;
+  std::int64_t largest_bytes = 0;
+  bool operator==(const Requests&) const = default;
+};
+
 /// What the script did with one variant.
 struct Trial {
   Ending ending = Ending::cut;
@@ -42,7 +49,7 @@ struct Trial {
   std::int64_t operations = 0;
   std::int64_t peak_bytes = 0;
   std::int64_t operations_at_peak = 0;
-  std::map<std::uint64_t, std::int64_t> largest_requests;  ///< By the line and the operation that made them.
+  std::map<std::uint64_t, Requests> requests;
 };
 
 /// Plain data, since it crosses from one process to another.

@@ -4,6 +4,7 @@
 #include <c10/util/hash.h>
 
 #include <cstdlib>
+#include <span>
 
 #include "device/session.h"
 
@@ -25,8 +26,7 @@ std::uint64_t site_of(const Recording& recording, const Event& event) {
 
 Trial TrialLog::trial() const {
   Trial trial{ending, has_read, operations, peak_bytes, operations_at_peak};
-  for (std::size_t row = 0; row < sites; ++row)
-    trial.largest_requests[requests.at(row).site] = requests.at(row).largest_bytes;
+  for (const Site& site : std::span(sites).first(site_count)) trial.requests[site.key] = site.requests;
   return trial;
 }
 
@@ -38,12 +38,14 @@ TrialWatch::TrialWatch(TrialLog& log)
   for (device::Device& card : device::session().devices())
     allocated_bytes_.push_back(card.allocator().stats().allocated_bytes.all.current);
   log_.peak_bytes = std::ranges::max(allocated_bytes_);
+  if (first_steps_ > 0) events_before_ = first_event_ - device::recorder().recording().steps.back().end;
 }
 
 void TrialWatch::note_read() {
   catch_up();
   const std::size_t steps = device::recorder().recording().steps.size();
   if (!std::exchange(log_.has_read, true)) {
+    if (log_.operations > 0) events_before_.reset();  // The fork was made ahead of the read.
     first_steps_ = steps;
     log_.operations = 0;
   }
@@ -56,7 +58,9 @@ void TrialWatch::catch_up() {
   log_events();
   const Recording& recording = device::recorder().recording();
   if (recording.out_of_memory && recording.out_of_memory->event >= first_event_) end(Ending::ran_out);
-  if (recording.steps.size() >= first_steps_ + 2) end(Ending::complete);
+  // A read just after an update, as of a logged loss, leaves no rest of a step.
+  const bool began_with_step = events_before_ && 10 * *events_before_ < next_event_ - first_event_;
+  if (log_.has_read && recording.steps.size() >= first_steps_ + (began_with_step ? 1 : 2)) end(Ending::complete);
   if (log_.operations > kMostOperations) end(Ending::work_limit);
 }
 
@@ -79,10 +83,12 @@ void TrialWatch::log_events() {
     if (allocated > log_.peak_bytes)
       std::tie(log_.peak_bytes, log_.operations_at_peak) = std::pair(allocated, log_.operations);
     if (event.kind == EventKind::free || rows_.size() == TrialLog::kMostSites) continue;
-    const std::uint64_t site = site_of(recording, event);
-    TrialLog::Request& request = log_.requests.at(rows_.try_emplace(site, rows_.size()).first->second);
-    request = {site, std::max(request.largest_bytes, allocation.requested_bytes)};
-    log_.sites = rows_.size();
+    const std::uint64_t key = site_of(recording, event);
+    TrialLog::Site& site = log_.sites.at(rows_.try_emplace(key, rows_.size()).first->second);
+    const auto [count, total_bytes, largest_bytes] = site.requests;
+    site = {key,
+            {count + 1, total_bytes + allocation.requested_bytes, std::max(largest_bytes, allocation.requested_bytes)}};
+    log_.site_count = rows_.size();
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "device/experiments/judge.h"
@@ -11,9 +12,9 @@ namespace dryfit::experiments {
 /// What a trial writes as it goes, in memory that it shares with its judge. So it is there however the trial ends.
 struct TrialLog {
   static constexpr std::size_t kMostSites = 1 << 15;
-  struct Request {
-    std::uint64_t site;
-    std::int64_t largest_bytes;
+  struct Site {
+    std::uint64_t key;
+    Requests requests;
   };
 
   Ending ending;
@@ -21,8 +22,8 @@ struct TrialLog {
   std::int64_t operations;
   std::int64_t peak_bytes;
   std::int64_t operations_at_peak;
-  std::size_t sites;
-  std::array<Request, kMostSites> requests;
+  std::size_t site_count;
+  std::array<Site, kMostSites> sites;
 
   [[nodiscard]] Trial trial() const;
 };
@@ -44,6 +45,7 @@ class TrialWatch {
   std::size_t first_event_;
   std::size_t next_event_;
   std::size_t first_steps_;
+  std::optional<std::size_t> events_before_;   ///< Since the last step ended, if one has.
   std::vector<std::int64_t> allocated_bytes_;  ///< On each card.
   std::map<std::uint64_t, std::size_t> rows_;
 };

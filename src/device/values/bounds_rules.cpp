@@ -233,6 +233,7 @@ std::map<std::string_view, BoundsRule> make_table() {
   add({"cumsum"}, running_total);
   add({"bincount", "histc"}, bins);
   add({"sigmoid", "_softmax"}, between<0, 1>);
+  add({"_log_softmax"}, [](const Invocation&, std::size_t) { return Bounds{.high = 0}; });
   add({"tanh", "sin", "cos"}, between<-1, 1>);
   add({"isnan", "isposinf"}, between<0, 0>);
   add({"eq"}, equal);
