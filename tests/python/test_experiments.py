@@ -120,7 +120,9 @@ for step in range(2):
 """
     report = report_on(dry, source)
     assert (report["verdict"], named([report["assumed_peak"]])) == ("fits", marked(source, "# assumed"))
-    assert report["memory"]["peak_without_assumed_bytes"] < 1 << 26 < 1 << 30 <= report["memory"]["peak_allocated_bytes"]
+    assert (
+        report["memory"]["peak_without_assumed_bytes"] < 1 << 26 < 1 << 30 <= report["memory"]["peak_allocated_bytes"]
+    )
 
 
 def test_a_script_that_fails_on_made_up_values_is_run_with_others(dry):

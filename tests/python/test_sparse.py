@@ -94,7 +94,7 @@ def test_unknown_indices_take_the_upper_bound_and_say_so(rows, most):
         table = nn.Embedding(rows, 16, sparse=True, device="cuda")
         table(torch.randn(5000, device="cuda").long()).sum().backward()
         assert table.weight.grad.coalesce()._nnz() == most
-    assert any("upper bound" in warning for warning in gpu.estimate().warnings)
+    assert any("upper bound" in each for each in gpu.estimate().assumptions)
 
 
 def test_padding_has_no_gradient():
