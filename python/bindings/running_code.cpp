@@ -21,6 +21,7 @@ struct SeenCode {
 struct Interpreter {
   ska::flat_hash_map<PyObject*, std::unique_ptr<SeenCode>> codes;
   ska::flat_hash_set<std::uint64_t> places;
+  py::object is_model_code;  // Some frames have no built-ins, so nothing can be imported under them.
   py::object watcher;
   getiterfunc iterate_range = nullptr;
   std::function<void(std::shared_ptr<steps::Loop>)> on_loop;
@@ -36,7 +37,7 @@ SeenCode& seen_code(const py::handle& code) {
   if (const auto found = interpreter().codes.find(code.ptr()); found != interpreter().codes.end()) return *found->second;
   const py::error_scope keep_pending_error;
   auto seen = std::make_unique<SeenCode>(py::reinterpret_borrow<py::object>(code));
-  seen->counts = py::module_::import("dryfit._errors").attr("is_model_code")(code.attr("co_filename")).cast<bool>();
+  seen->counts = interpreter().is_model_code(code.attr("co_filename")).cast<bool>();
   if (seen->counts) seen->has_run.resize(py::len(code.attr("co_code")));
   return *interpreter().codes.emplace(code.ptr(), std::move(seen)).first->second;
 }
@@ -146,6 +147,7 @@ std::shared_ptr<void> watch_ranges(std::function<void(std::shared_ptr<steps::Loo
 }
 
 void bind_running_code(py::module_& module) {
+  interpreter().is_model_code = py::module_::import("dryfit._errors").attr("is_model_code");
   module.def("running_place", running_place);
   module.def(
       "trace_code",

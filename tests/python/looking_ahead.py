@@ -7,7 +7,6 @@ import os
 import runpy
 import sys
 import textwrap
-import types
 
 import pytest
 import torch
@@ -51,8 +50,7 @@ def look(tmp_path, monkeypatch):
     scripts = itertools.count()
     # How far it gets must not depend on this machine's speed, so its clock goes by the work.
     readings = itertools.count(1)
-    clock = types.SimpleNamespace(monotonic=lambda: SECONDS_AN_EVENT * (_C.event_position() + 10 * next(readings)))
-    monkeypatch.setattr(follower, "time", clock)
+    monkeypatch.setattr(follower, "_real_seconds", lambda: SECONDS_AN_EVENT * (_C.event_position() + 10 * next(readings)))
     monkeypatch.setattr(follower, "ask", lambda *_, **__: None)
 
     def run(body, gpu="t4", seconds=60, steps=3, **options):

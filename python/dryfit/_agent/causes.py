@@ -70,12 +70,12 @@ class _StepSizes:
                 return
         elif self._counted_at == self._steps.backward_passes:
             return
-        tensors = [each for each in tensors_in(inputs) if each.dim() > 1 and not each.is_nested]
-        if tensors:
+        first = next((each for each in tensors_in(inputs) if each.dim() > 1 and not each.is_nested), None)
+        if first is not None:
             self._counted_at = self._steps.backward_passes
-            self._samples += len(tensors[0])
-            if tensors[0].dim() == 2 and tensors[0].dtype in (torch.int64, torch.int32):
-                self._tokens += tensors[0].numel()
+            self._samples += first.size(0)
+            if first.dim() == 2 and first.dtype in (torch.int64, torch.int32):
+                self._tokens += first.numel()
 
 
 class Watch:

@@ -30,6 +30,8 @@ def install(process: Process, front: Front) -> None:
     def stop_at_the_limit(optimizer: torch.optim.Optimizer | None) -> None:
         if process.is_stopping:
             process.stop()
+        if process.follower is not None and process.follower.surely_goes_on and not process.settings.get("overcommit"):
+            return
         step, limit = front.steps.would_begin(optimizer), process.settings["steps"]
         waits = process.settings["waits_for_every_optimizer"]
         if not _C.should_stop(step, limit, waits, lambda: bool(front.steps.behind(turns=2)), looks_further):

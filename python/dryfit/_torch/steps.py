@@ -213,7 +213,8 @@ class StepTracker(StepFinder):
 
     def _run_backward(self, run: Any, *args: Any, **kwargs: Any) -> Any:
         # The switch is per thread, and this may not be the thread that opened the GPU.
-        with torch.autograd.set_multithreading_enabled(False):
+        is_threaded = torch._C._is_multithreading_enabled()
+        with torch.autograd.set_multithreading_enabled(False) if is_threaded else contextlib.nullcontext():
             return super()._run_backward(functools.partial(self._differentiate, run), *args, **kwargs)
 
     def _differentiate(self, run: Any, *args: Any, **kwargs: Any) -> Any:
@@ -223,7 +224,7 @@ class StepTracker(StepFinder):
         finally:
             _C.set_backward_builds_graph(False)
         # Those of torch.autograd.grad and torch.func belong to no parameter. Inside backward they are passing values.
-        for gradient in tensors_in(None if _in_backward() else gradients):
+        for gradient in tensors_in(gradients) if gradients and not _in_backward() else ():
             while torch._C._functorch.is_functorch_wrapped_tensor(gradient):
                 gradient = torch._C._functorch.get_unwrapped(gradient)
             self._gpu.label(gradient, _C.Category.gradients)

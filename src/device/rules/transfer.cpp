@@ -35,8 +35,7 @@ void copy_to_host(const at::Tensor& to, const at::Tensor& from, bool is_awaited)
   set_host_contents(to, are_positions ? std::min(contents, Contents::guessed) : contents, stated_bounds_of(from));
   const at::Tensor values = values_of(from);
   const std::optional<at::Tensor> others = note_read(from, values, is_awaited);
-  if (!others && is_large && contents >= Contents::unknown && to.is_floating_point())
-    return;  // Its pages stay untouched.
+  if (!others && is_large && contents >= Contents::unknown && to.is_floating_point()) return zero_lightly(to);
   const PlainDispatch plain;
   to.copy_(others.value_or(values));
 }

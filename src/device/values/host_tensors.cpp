@@ -1,5 +1,9 @@
 #include "device/values/host_tensors.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <span>
 #include <unordered_map>
 
 #include "device/session.h"
@@ -51,6 +55,17 @@ void set_host_contents(const at::Tensor& tensor, Contents contents, Bounds bound
   record.contents = std::max(record.contents, std::min(contents, Contents::unknown));
   record.bounds = tensor.nbytes() == tensor.storage().nbytes() ? bounds : Bounds{};
   if (Session::current() != nullptr) session().interception().cover_host_kernels();
+}
+
+void zero_lightly(const at::Tensor& tensor) {
+  if (!tensor.is_non_overlapping_and_dense()) return;
+  const std::span bytes(static_cast<char*>(tensor.mutable_data_ptr()), tensor.nbytes());
+  const auto page = static_cast<std::size_t>(getpagesize());
+  const std::size_t head = std::min((page - (reinterpret_cast<std::uintptr_t>(bytes.data()) % page)) % page, bytes.size());
+  const std::size_t pages = (bytes.size() - head) / page * page;
+  std::ranges::fill(bytes.first(head), 0);
+  madvise(bytes.subspan(head).data(), pages, MADV_DONTNEED);
+  std::ranges::fill(bytes.subspan(head + pages), 0);
 }
 
 }  // namespace device

@@ -19,6 +19,9 @@ std::optional<Contents> host_contents_of(const c10::Storage& storage);
 Bounds host_bounds_of(const c10::Storage& storage);
 void set_host_contents(const at::Tensor& tensor, Contents contents, Bounds bounds = {});
 
+/// Gives a dense host tensor zeros in place of whatever its memory last held, and leaves its pages untouched.
+void zero_lightly(const at::Tensor& tensor);
+
 /// While the result lives, what is computed from a tensor without contents has none either, and is skipped if large.
 std::vector<c10::RegistrationHandleRAII> register_host_kernels();
 

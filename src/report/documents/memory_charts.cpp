@@ -116,17 +116,36 @@ std::vector<TreeNode> tree_nodes(const Estimate& estimate) {
   return nodes;
 }
 
+/// The step of the peak, and the peak's event. A skipped step has no operations, so a whole one like it stands in.
+std::pair<Step, std::size_t> step_to_draw(const Estimate& estimate) {
+  constexpr double kAlike = 0.99;
+  const Recording& recording = *estimate.recording;
+  const MemorySummary& memory = estimate.memory;
+  const std::optional<std::size_t> place = place_of_step(recording, memory.peak.event);
+  if (!place) return {{0, recording.events.size()}, memory.peak.event};
+  for (std::size_t other = recording.steps.size(); !recording.steps[*place].is_whole && other-- > 0;) {
+    const Step& step = recording.steps[other];
+    if (!step.is_whole || static_cast<double>(memory.step_peaks_bytes[other]) < kAlike * static_cast<double>(memory.peak_allocated_bytes))
+      continue;
+    MemorySample highest;
+    sample_memory(recording, step, [&](const MemorySample& each) {
+      if (each.allocated_bytes > highest.allocated_bytes) highest = each;
+    });
+    return {step, highest.highest_event};
+  }
+  return {recording.steps[*place], memory.peak.event};
+}
+
 }  // namespace
 
 Json timeline_chart(const Estimate& estimate) {
   const Recording& recording = *estimate.recording;
   const MemorySummary& memory = estimate.memory;
-  const std::optional<std::size_t> place = place_of_step(recording, memory.peak.event);
-  const Step range = place ? recording.steps[*place] : Step{0, recording.events.size()};
+  const auto [range, peak_event] = step_to_draw(estimate);
   // A first pass finds the length. For a step it also fills the GPU's queue, as the steps before it would.
   Playback playback(estimate, range.begin);
   playback.play_to(range.end);
-  Thinner thinner(playback.seconds(), static_cast<double>(playback.operations()), memory.peak.event);
+  Thinner thinner(playback.seconds(), static_cast<double>(playback.operations()), peak_event);
   playback.rewind(range.begin, /*keep_queue=*/memory.peak.step > 0);
 
   Json phases = Json::array();
@@ -147,7 +166,7 @@ Json timeline_chart(const Estimate& estimate) {
   Json points = Json::array();
   std::size_t peak = 0;
   for (const TimelinePoint& point : thinner.finish()) {
-    if (point.sample.highest_event <= memory.peak.event) peak = points.size();
+    if (point.sample.highest_event <= peak_event) peak = points.size();
     points.push_back(point_json(recording, point));
   }
   return {{"kind", "timeline"},

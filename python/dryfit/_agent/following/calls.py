@@ -8,9 +8,11 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.autograd import profiler
 
 from dryfit import _C
 from dryfit._agent.following import objects
+from dryfit._hooks.patches import Patches
 from dryfit._hooks.process import Process
 from dryfit._torch import Front
 
@@ -22,6 +24,14 @@ class _SkippedUpdate(BaseException):
 
     def __init__(self, loss: Any) -> None:
         self.loss = loss
+
+
+def _skip_idle_ranges(patches: Patches) -> None:
+    """A profiler's range costs a tenth of a skipped step, though no profiler is running."""
+    kind = profiler.record_function
+    enter, leave = kind.__enter__, kind.__exit__
+    patches.set(kind, "__enter__", lambda self: enter(self) if profiler._is_profiler_enabled else self, exactly=True)
+    patches.set(kind, "__exit__", lambda self, *error: None if self.record is None else leave(self, *error), exactly=True)
 
 
 class Calls:
@@ -41,6 +51,7 @@ class Calls:
         patches.wrap(torch.optim.Optimizer, "zero_grad", self._zero_optimizer)
         patches.wrap(nn.Module, "zero_grad", self._zero_model)
         patches.wrap(torch, "clear_autocast_cache", self._clear_casts)
+        _skip_idle_ranges(patches)
         for name in ("_cuda_memoryStats", "_cuda_emptyCache"):
             front.patches.wrap(torch._C, name, self._look_at_memory)
         for owner in (nn.utils, nn.utils.clip_grad):
@@ -147,14 +158,11 @@ class Calls:
             if action is not None:
                 skipper.reject_call()
                 return closure()
-            loss = closure()
-            with torch.no_grad():
-                return begin(loss)
+            return begin(closure())
 
         try:
             if closure is None:
-                with torch.no_grad():
-                    begin()
+                begin()
             result = update(optimizer, closure and run_closure)
         except _SkippedUpdate as skipped:
             self.has_skipped = True

@@ -1,5 +1,6 @@
 """Follows a script to its end, or as far as it can, and says what that leaves in doubt."""
 
+import functools
 import sys
 import threading
 import time
@@ -18,8 +19,10 @@ from dryfit._agent.supervisor import ask
 from dryfit._hooks.process import Process
 from dryfit._torch import Front
 
+_real_seconds = functools.partial(time.monotonic)  # Under its own name it would become the script's clock.
 _FIRST_STEPS = 3
 _MANY_CALLS = 64
+_SECONDS_BETWEEN_LOOKS = 0.02
 _MORE = "Raise --look-ahead, or use --steps all."
 
 
@@ -42,7 +45,8 @@ class Follower:
         self._thread = threading.get_ident()
         self._origin: float | None = None
         self._doubts_at_stop: list[str] = []
-        self._has_served = False
+        self._has_served = self._is_studying = False
+        self._next_look_seconds = 0.0
         self._steps_watched = 0
         self._sizes_were_changing = False
         """When the run was first cut."""
@@ -80,7 +84,7 @@ class Follower:
         if not extends_last:
             self.calls.end_step()
         done = self._branches.step = self.steps.done
-        self._steps_watched += self._pacer.is_studying and not extends_last
+        self._steps_watched += self._is_studying and not extends_last
         self.calls.skips &= self._skips_until is None or done < self._skips_until
         if done <= _FIRST_STEPS:
             self._origin = None
@@ -88,9 +92,15 @@ class Follower:
                 self._seconds()
                 self._front.clock.run_ahead(_running_packages())
             return
+        if self._seconds() < self._next_look_seconds and not self._is_studying:
+            return
         self._look(is_between_steps=False)
         if self._may_shorten() and (self._pacer.is_hurried or not self.chronicle.grows()):
             self.chronicle.shorten(False)
+
+    @property
+    def surely_goes_on(self) -> bool:
+        return not (self.wants_to_stop or self._keeps_step())
 
     def should_stop(self) -> bool:
         """Asked before each update, from the fourth on."""
@@ -129,7 +139,7 @@ class Follower:
 
     def _seconds(self) -> float:
         """Since the first steps, without compiling."""
-        now = time.monotonic() - self._front.compiler.seconds
+        now = _real_seconds() - self._front.compiler.seconds
         if self._origin is None:
             self._origin = now
         return now - self._origin
@@ -148,7 +158,9 @@ class Follower:
     def _look(self, *, is_between_steps: bool) -> None:
         seconds, done, left = self._seconds(), self.steps.done, self.chronicle.steps_left
         order = self._pacer.next(seconds, done, left)
+        self._next_look_seconds = seconds + _SECONDS_BETWEEN_LOOKS
         if order == _C.Order.study:
+            self._is_studying = True
             _C.trace_code(self._branches)
         elif order == _C.Order.judge and not is_between_steps:
             self._judge()
@@ -164,6 +176,7 @@ class Follower:
         self._pacer.judge(would_lose)
         self.wants_to_stop |= not would_lose and not can_shorten
         if not self._pacer.is_studying:
+            self._is_studying = False
             _C.trace_code(None)
 
     def _find_doubts(self, *, is_stopping: bool) -> list[str]:
