@@ -54,9 +54,9 @@ Attempt with_note(Attempt attempt, Assumption note) {
 Attempt run_attempts(Command command, const std::function<Attempt(const Command&)>& run,
                      const std::function<void(const std::string&)>& say) {
   Attempt last = run(command);
-  if (!has_failed(last)) return last;
+  if (!has_failed(last) || last.suspects.is_null()) return last;
   Attempt furthest = last;
-  for (int count = 1; count < kMostAttempts && has_failed(last) && !last.suspects.is_null(); ++count) {
+  for (int count = 1; count < kMostAttempts && has_failed(last); ++count) {
     std::optional<std::string> reason;
     for (const Remedy remedy : kRemedies) {
       if (!reason) reason = remedy(last, command.settings);
@@ -64,6 +64,7 @@ Attempt run_attempts(Command command, const std::function<Attempt(const Command&
     if (!reason) break;
     say(*reason);
     last = run(command);
+    if (last.suspects.is_null()) return last;
     // Other values can also make a script stop before it comes to its mistake.
     if (!has_failed(last) && (last.result.estimate.out_of_memory || steps_of(last) >= steps_of(furthest))) {
       const std::string line = suspect(furthest, "value");

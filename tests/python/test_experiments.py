@@ -46,9 +46,10 @@ for step in range(3):
     if (y.sum() > 5).item(): take(20 * GIB)  # doubt
     if y.max().item() > 5: take(GIB)
     if not y.sum().isfinite(): take(20 * GIB)
-    print(torch.compile(lambda x: (x * 2).sum().item() + x, backend="eager")(y).shape)
     take(y[0].argmax().item() * (GIB // 64))
     take((64 - y[0].argmax().item()) * (GIB // 3))  # doubt
+    longest = y.long().max().item()  # doubt
+take(longest)
 """
     report = report_on(dry, source)
     assert (report["verdict"], named(report["warnings"])) == ("unsure", marked(source))
@@ -91,6 +92,7 @@ print("folders", sum(name.startswith("folder") for name in os.listdir()))
 def test_a_read_in_a_backward_pass_is_tried_and_one_that_cannot_be_is_named(dry):
     source = """
 import subprocess
+torch.compile(lambda x: x.new_zeros(int((x * 2).sum().item())), backend="eager")(train())  # doubt
 def hook(gradient): take(1000 * gradient.norm().item())  # doubt
 model.weight.register_hook(hook)
 for step in range(3):

@@ -19,7 +19,7 @@ from dryfit._hooks.process import Process
 
 def _batches_without_workers(iterator: Any) -> Iterator[Any]:
     kind = dataloader._DatasetKind
-    fetcher = kind.create_fetcher(  # type: ignore[no-untyped-call]
+    fetcher = kind.create_fetcher(
         iterator._dataset_kind, iterator._dataset, iterator._auto_collation, iterator._collate_fn, iterator._drop_last
     )
     # Only the workers know which samples they were given. As many others stand in for those.

@@ -76,7 +76,7 @@ double wait_for_trial(pid_t trial, TrialLog& log, double most_cpu_seconds, std::
     ::kill(trial, SIGKILL);
     while (::waitpid(trial, nullptr, 0) < 0 && errno == EINTR) {
     }
-    if (is_too_costly) log.ending = Ending::too_costly;
+    if (is_too_costly && log.ending != Ending::complete) log.ending = Ending::too_costly;
     break;
   }
   return seconds;

@@ -13,6 +13,9 @@ namespace {
 
 // About two steps of a model of 32 layers.
 constexpr std::int64_t kMostOperations = 20'000;
+// Small steps cost next to nothing, so a trial goes on for some more, or to a short script's end.
+constexpr std::int64_t kCheapOperations = 2'000;
+constexpr std::size_t kMostCheapSteps = 12;
 // A loop that evaluates or generates has no steps, and its rounds are alike.
 constexpr std::int64_t kOperationsWithoutGradients = 4'000;
 
@@ -50,7 +53,7 @@ void TrialWatch::note_read() {
     log_.operations = 0;
   }
   // The loop has come round. Its first round lacks the optimizer's state, so that one is not enough.
-  if (first_steps_ > 0 && steps > first_steps_) end(Ending::complete);
+  if (first_steps_ > 0 && steps > first_steps_) note_enough();
   if (!c10::GradMode::is_enabled() && log_.operations > kOperationsWithoutGradients) end(Ending::work_limit);
 }
 
@@ -60,12 +63,20 @@ void TrialWatch::catch_up() {
   if (recording.out_of_memory && recording.out_of_memory->event >= first_event_) end(Ending::ran_out);
   // A read just after an update, as of a logged loss, leaves no rest of a step.
   const bool began_with_step = events_before_ && 10 * *events_before_ < next_event_ - first_event_;
-  if (log_.has_read && recording.steps.size() >= first_steps_ + (began_with_step ? 1 : 2)) end(Ending::complete);
+  if (log_.has_read && recording.steps.size() >= first_steps_ + (began_with_step ? 1 : 2)) note_enough();
   if (log_.operations > kMostOperations) end(Ending::work_limit);
+}
+
+void TrialWatch::note_enough() {
+  log_.ending = Ending::complete;
+  if (log_.operations > kCheapOperations ||
+      device::recorder().recording().steps.size() >= first_steps_ + kMostCheapSteps)
+    end(Ending::complete);
 }
 
 void TrialWatch::end(Ending ending) {
   log_events();
+  if (log_.ending == Ending::complete) ending = Ending::complete;
   const std::optional<OutOfMemory>& failure = device::recorder().recording().out_of_memory;
   log_.ending = failure && failure->event >= first_event_ ? Ending::ran_out : ending;
   std::_Exit(0);

@@ -39,6 +39,7 @@ class TrialWatch {
   [[noreturn]] void end(Ending ending);
 
  private:
+  void note_enough();
   void log_events();
 
   TrialLog& log_;
