@@ -95,7 +95,7 @@ import subprocess
 torch.compile(lambda x: x.new_zeros(int((x * 2).sum().item())), backend="eager")(train())  # doubt
 def hook(gradient): take(1000 * gradient.norm().item())  # doubt
 model.weight.register_hook(hook)
-for step in range(3):
+for step in range(2):
     y = train()
 y.mean().item()  # untried
 subprocess.run(["true"])

@@ -32,9 +32,10 @@ MarkedPeaks find_marked_peaks(const Recording& recording, std::size_t peak_event
       const std::int64_t bytes = event.kind == EventKind::free ? -allocation.block_bytes : allocation.block_bytes;
       // A weight's side can happen to equal the assumed count.
       const Index size = allocation.category <= Category::optimizer ? kNone : allocation.assumed_size;
-      (size == kNone ? unmarked : live[size]) += bytes;
-      largest += static_cast<double>(bytes) *
-                 static_cast<double>(size == kNone ? 1 : recording.assumed_sizes[size].most_times);
+      const std::int64_t times = size == kNone ? 1 : recording.assumed_sizes[size].most_times;
+      // Tokens that are routed otherwise still take their memory, so only a size that errs upwards can be left out.
+      (size == kNone || times > 1 ? unmarked : live[size]) += bytes;
+      largest += static_cast<double>(bytes) * static_cast<double>(times);
       peaks.without_bytes = std::max(peaks.without_bytes, unmarked);
       peaks.largest_bytes = std::max(peaks.largest_bytes, largest);
     }

@@ -86,7 +86,8 @@ class Judge {
   [[nodiscard]] bool shrinks(const Trial& trial) const {
     if (usual_.ending == Ending::ran_out)
       return trial.ending == Ending::complete && trial.operations > usual_.operations;
-    return grows(trial, usual_);
+    // Another branch also asks for less, but it is not the same work.
+    return 10 * trial.operations <= 11 * usual_.operations && trial.steps == usual_.steps && grows(trial, usual_);
   }
 
   /// As in a loop whose length is the value, and which keeps something from each round.

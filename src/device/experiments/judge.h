@@ -46,6 +46,7 @@ struct Requests {
 struct Trial {
   Ending ending = Ending::cut;
   bool has_read = false;
+  std::size_t steps = 0;
   std::int64_t operations = 0;
   std::int64_t peak_bytes = 0;
   std::int64_t operations_at_peak = 0;

@@ -28,7 +28,7 @@ std::uint64_t site_of(const Recording& recording, const Event& event) {
 }  // namespace
 
 Trial TrialLog::trial() const {
-  Trial trial{ending, has_read, operations, peak_bytes, operations_at_peak};
+  Trial trial{ending, has_read, steps, operations, peak_bytes, operations_at_peak};
   for (const Site& site : std::span(sites).first(site_count)) trial.requests[site.key] = site.requests;
   return trial;
 }
@@ -84,6 +84,7 @@ void TrialWatch::end(Ending ending) {
 
 void TrialWatch::log_events() {
   const Recording& recording = device::recorder().recording();
+  log_.steps = recording.steps.size();
   for (; next_event_ < recording.events.size(); ++next_event_) {
     const Event& event = recording.events[next_event_];
     if (event.kind == EventKind::operation) ++log_.operations;

@@ -19,6 +19,7 @@ struct TrialLog {
 
   Ending ending;
   bool has_read;
+  std::size_t steps;
   std::int64_t operations;
   std::int64_t peak_bytes;
   std::int64_t operations_at_peak;
