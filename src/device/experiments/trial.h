@@ -19,6 +19,7 @@ struct TrialLog {
 
   Ending ending;
   bool has_read;
+  std::size_t steps;
   std::int64_t operations;
   std::int64_t peak_bytes;
   std::int64_t operations_at_peak;
@@ -39,6 +40,7 @@ class TrialWatch {
   [[noreturn]] void end(Ending ending);
 
  private:
+  void note_enough();
   void log_events();
 
   TrialLog& log_;
