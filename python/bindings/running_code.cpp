@@ -1,5 +1,6 @@
 #include "running_code.h"
 
+#include <c10/util/ScopeExit.h>
 #include <c10/util/flat_hash_map.h>
 #include <frameobject.h>
 
@@ -11,11 +12,17 @@
 namespace dryfit::python {
 namespace {
 
+struct Watch {
+  std::int64_t next_step = 0;
+  std::int64_t times = 0;
+};
+
 struct SeenCode {
   py::object object;  // Keeps its address from being reused.
   bool counts = false;
-  std::vector<bool> has_run;                // By offset.
-  std::optional<std::vector<bool>> watched;  // Asked for when it is first traced.
+  std::optional<bool> is_traced;  // Asked for when it first runs under the watcher.
+  std::vector<bool> has_run;      // By offset.
+  ska::flat_hash_map<int, Watch> watches;
 };
 
 struct Interpreter {
@@ -23,6 +30,7 @@ struct Interpreter {
   ska::flat_hash_set<std::uint64_t> places;
   py::object is_model_code;  // Some frames have no built-ins, so nothing can be imported under them.
   py::object watcher;
+  std::int64_t step = 0;
   getiterfunc iterate_range = nullptr;
   std::function<void(std::shared_ptr<steps::Loop>)> on_loop;
   std::thread::id thread;
@@ -61,27 +69,35 @@ std::uint64_t with_line(std::uint64_t hash, const SeenCode& code, PyFrameObject*
   return steps::mix(steps::mix(hash, reinterpret_cast<std::uintptr_t>(&code)), PyFrame_GetLineNumber(frame));
 }
 
-void trace_instructions(PyFrameObject* frame) {
-  py::handle(reinterpret_cast<PyObject*>(frame)).attr("f_trace_opcodes") = true;
+void trace_instructions(SeenCode& code, PyFrameObject* raw) {
+  const py::handle frame(reinterpret_cast<PyObject*>(raw));
+  if (!code.is_traced) {
+    const py::object offsets = interpreter().watcher.attr("offsets_in")(frame);
+    code.is_traced = !offsets.is_none();
+    for (const py::handle offset : *code.is_traced ? offsets : py::list()) code.watches[offset.cast<int>()] = {};
+  }
+  if (*code.is_traced) frame.attr("f_trace_opcodes") = true;
+}
+
+// A counter shows in a few steps in a row. After those, only one that moves slowly is left to find.
+void observe(SeenCode& code, PyFrameObject* frame) {
+  constexpr std::int64_t kStepsInARow = 4;
+  constexpr std::int64_t kLongestGap = 256;
+  const int offset = PyFrame_GetLasti(frame);
+  code.has_run.at(offset) = true;
+  const auto found = code.watches.find(offset);
+  if (found == code.watches.end() || interpreter().step < found->second.next_step) return;
+  Watch& watch = found->second;
+  const std::int64_t later = std::max<std::int64_t>(++watch.times - kStepsInARow, 0);
+  watch.next_step = interpreter().step + std::min(1 + (later * later), kLongestGap);
+  if (interpreter().watcher.attr("observe")(py::handle(reinterpret_cast<PyObject*>(frame)), offset).cast<bool>())
+    code.watches.erase(offset);
 }
 
 int trace(PyObject* /*unused*/, PyFrameObject* frame, int what, PyObject* /*argument*/) {
   if (what != PyTrace_CALL && what != PyTrace_OPCODE) return 0;
   try {
-    SeenCode& code = code_in(frame);
-    if (!code.counts) return 0;
-    if (what == PyTrace_CALL) {
-      trace_instructions(frame);
-      return 0;
-    }
-    if (!code.watched) {
-      code.watched.emplace(code.has_run.size());
-      for (const py::handle offset : interpreter().watcher.attr("offsets_in")(code.object))
-        code.watched->at(offset.cast<std::size_t>()) = true;
-    }
-    const int offset = PyFrame_GetLasti(frame);
-    code.has_run.at(offset) = true;
-    if ((*code.watched)[offset]) interpreter().watcher.attr("observe")(py::handle(reinterpret_cast<PyObject*>(frame)), offset);
+    if (SeenCode& code = code_in(frame); code.counts) (what == PyTrace_CALL ? trace_instructions : observe)(code, frame);
     return 0;
   } catch (py::error_already_set& error) {
     error.restore();
@@ -154,11 +170,18 @@ void bind_running_code(py::module_& module) {
       [](py::object watcher) {
         interpreter().watcher = std::move(watcher);
         const bool traces = !interpreter().watcher.is_none();
-        if (traces) for_each_frame([](const SeenCode& /*code*/, PyFrameObject* frame) { trace_instructions(frame); });
+        if (traces) for_each_frame(trace_instructions);
         PyEval_SetTrace(traces ? trace : nullptr, nullptr);
       },
       py::arg("watcher"),
-      "Notes each instruction that runs, and calls `watcher.observe` before those of `watcher.offsets_in`. None stops.");
+      "Notes each instruction that runs. Before those of `watcher.offsets_in`, it calls `watcher.observe` now and then, "
+      "until that returns True. None stops.");
+  module.def("set_traced_step", [](std::int64_t step) { interpreter().step = step; });
+  module.def("call_untraced", [](const py::function& function, const py::args& arguments) {
+    PyThreadState_EnterTracing(PyThreadState_Get());
+    const auto resume = c10::make_scope_exit([] { PyThreadState_LeaveTracing(PyThreadState_Get()); });
+    return function(*arguments);
+  });
   module.def("offsets_seen", [](const py::handle& code) {
     const std::vector<bool>& has_run = seen_code(code).has_run;
     std::set<std::size_t> offsets;

@@ -68,7 +68,7 @@ const std::vector<CommandOption>& command_option_table() {
   static const std::vector<CommandOption> table = {
       {"steps", read_steps, "N|all", "Stop when a step beyond these would begin, and do not look ahead", {run}},
       {"look-ahead", into(&RunOptions::look_ahead_seconds), "SECONDS",
-       "The budget for reaching a COMMAND's largest batch, validation and later epochs (default 30)", {run, fit}},
+       "The most time spent following a COMMAND beyond its first steps (default 120)", {run, fit}},
       {"no-compile", into(&RunOptions::compile, [](Text text) { return !text.empty(); }), "",
        "Run a COMMAND's code under torch.compile eagerly, which is quicker to predict", {run, fit}},
       {"network", into(&RunOptions::network, parse_network), "reads|open|none",

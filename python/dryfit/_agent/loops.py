@@ -1,35 +1,33 @@
 """Stops a loop that waits for a made-up value to change, which it never will."""
 
-import ast
-import linecache
+import itertools
 import sys
 import traceback
 from types import FrameType
 
 from dryfit import _C, _errors
+from dryfit._agent.following.expressions import Expression, expressions_in, values_in
 from dryfit._hooks.process import Process
 
 
-def _loop_around(frame: FrameType) -> ast.While | ast.For | None:
-    """The innermost loop that the frame is in."""
-    try:
-        nodes = list(ast.walk(ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))))
-    except SyntaxError:
+def _loop_around(frame: FrameType) -> tuple[Expression, Expression] | None:
+    """What comes before the innermost loop that the frame is in, and the loop's last jump back."""
+    everything = expressions_in(frame.f_code, frame.f_code.co_filename).values()
+    jumps = [each for each in everything if "BACKWARD" in each.end.opname and each.end.argval <= frame.f_lasti <= each.end.offset]
+    if (jump := max(jumps, key=lambda each: (each.end.argval, each.start), default=None)) is None:
         return None
-    loops = [node for node in nodes if isinstance(node, ast.While | ast.For)]
-    around = [
-        loop for loop in loops if frame.f_code.co_firstlineno <= loop.lineno <= frame.f_lineno <= (loop.end_lineno or 0)
-    ]
-    return max(around, key=lambda loop: loop.lineno, default=None)
+    return max((each for each in everything if each.start < jump.end.argval), key=lambda each: each.start), jump
 
 
 def _open_ended_loop() -> tuple[int, str, int] | None:
     """The frame, file and line of the innermost loop on the stack, unless it has an end of its own."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         file = frame.f_code.co_filename
-        if not _errors.is_ours(file) and not _errors.is_plumbing(file) and (loop := _loop_around(frame)):
-            is_open = isinstance(loop, ast.While) or ast.unparse(loop.iter).startswith(("count(", "itertools.count("))
-            return (id(frame), file, loop.lineno) if is_open else None
+        if _errors.is_model_code(file) and (loop := _loop_around(frame)):
+            before, jump = loop
+            counts = (each is itertools.count or type(each) is itertools.count for each in values_in(frame, before.paths))
+            is_open = before.end.opname != "GET_ITER" or any(counts)
+            return (id(frame), file, min(before.line, jump.line)) if is_open else None
     return None
 
 

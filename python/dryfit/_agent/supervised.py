@@ -156,7 +156,12 @@ class SupervisedProcess(Process):
     def _note_status(self, exit_: Callable[[Any], NoReturn], status: Any = None) -> NoReturn:
         if threading.current_thread() is threading.main_thread():
             self._status = status if isinstance(status, int) else int(status is not None)
+            if self._status and type(sys.exception()).__name__ != "OutOfMemoryError":
+                self._excuse_failure()
         exit_(status)
+
+    def _excuse_failure(self) -> None:
+        self.is_stopping = self.is_stopping or (self.follower is not None and self.follower.excuses_failure())
 
     def _die(self, number: int, _frame: object) -> None:
         if self._has_ended and self._at_end:
@@ -182,8 +187,8 @@ class SupervisedProcess(Process):
                 f"The {type(error).__name__} arose inside dryfit, at {os.path.basename(last.filename)}:{last.lineno}. "
                 "The fault is ours and not the script's. Please report it."
             )
-        elif self.follower is not None and self.follower.excuses(error):
-            self.is_stopping = True
+        elif isinstance(error, Exception) and type(error).__name__ != "OutOfMemoryError":
+            self._excuse_failure()
         if self.is_working and not sys.flags.inspect:
             self._start_watchdog()
 

@@ -159,7 +159,6 @@ bool Lesson::leaves_blocks_behind() const {
   for (const Script::Result& result : script_->results) expected.insert(result.model.slot);
   for (const Script::Gradient& gradient : script_->gradients) expected.insert(gradient.model.slot);
   return std::ranges::any_of(live_slots_, [&](const auto& entry) {
-    if (getenv("FLAWS") && made_[entry.second].is_alive() && expected.count(entry.second) == 0) { auto& b = script_->blocks[entry.second]; fprintf(stderr, "LEFT %s %s\n", recorder().recording().tensor_text(b.tensor).c_str(), b.operation < 0 ? "" : recorder().recording().names[b.operation].c_str()); } // DEBUG
     return made_[entry.second].is_alive() && expected.count(entry.second) == 0;
   });
 }

@@ -4,7 +4,6 @@
 
 #include <memory>
 #include <span>
-#include <source_location>
 
 #include "device/following/chronicle.h"
 #include "device/following/script.h"
@@ -34,7 +33,7 @@ class Lesson {
   /// `leaves` are all that the pass has given gradients to directly.
   void end_backward(const ska::flat_hash_set<const c10::TensorImpl*>& leaves);
 
-  void set_flawed(bool in_backward = false, std::source_location at = std::source_location::current()) { if (getenv("FLAWS")) fprintf(stderr, "FLAW %s:%d\n", at.file_name() + 30, at.line()); flaw_ = flaw_.value_or(steps::Flaw{in_backward}); }
+  void set_flawed(bool in_backward = false) { flaw_ = flaw_.value_or(steps::Flaw{in_backward}); }
   /// Tells `repeats` what came of it.
   void report(steps::Repeats& repeats);
   [[nodiscard]] const Script& script() const { return *script_; }

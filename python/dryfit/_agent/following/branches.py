@@ -55,12 +55,25 @@ def _place_of(code: types.CodeType, line: int) -> str:
     return f"{_errors.short_path(code.co_filename)}:{line}"
 
 
+def _package_of(frame: types.FrameType) -> str:
+    return str(frame.f_globals.get("__package__") or "").partition(".")[0]
+
+
+def _running_frames() -> list[types.FrameType]:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return [frame for frame in frames if _errors.is_model_code(frame.f_code.co_filename)]
+
+
+def running_packages() -> set[str]:
+    """The libraries whose code runs the script's loop."""
+    return set(map(_package_of, _running_frames())) - {""}
+
+
 class _Sighting:
     """What one expression was seen to use."""
 
     def __init__(self, frame: types.FrameType, expression: Expression) -> None:
         self.code, self.expression = frame.f_code, expression
-        self.step = -1
         self.numbers: list[Any] | None = None
         self.counts = self.is_stepwise = False
         self.harmful: dict[int, bool] = {}
@@ -69,47 +82,49 @@ class _Sighting:
 
 class Branches:
     def __init__(self) -> None:
-        self.step = 0
         self._ends: dict[types.CodeType, dict[int, Expression]] = {}
         self._sightings: dict[_Place, _Sighting] = {}
-        self._counting_functions: set[types.CodeType] = set()
+        self._packages: set[str] = set()
+        self._counting_functions: dict[types.CodeType, bool] = {}
+        """Whether the result can stay the same for long."""
         self._flags: set[tuple[types.CodeType, str]] = set()
 
-    def offsets_in(self, code: types.CodeType) -> list[int]:
-        all_of_them = expressions_in(code, code.co_filename).values()
-        flags = {each.stored_name for each in all_of_them if each.is_stepwise or each.looks_up}
-        self._ends[code] = {
-            each.end.offset: each
-            for each in all_of_them
-            if each.paths and (each.is_branch or each.is_stepwise or each.looks_up or "RETURN" in each.end.opname or any(path[0] in flags for path in each.paths))
-        }
+    def watch(self) -> None:
+        self._packages |= running_packages()
+        _C.trace_code(self)
+
+    def offsets_in(self, frame: types.FrameType) -> list[int] | None:
+        """None for a library's code that neither runs the loop nor knows of torch."""
+        code, scope = frame.f_code, frame.f_globals
+        if not (_errors.is_users(code.co_filename) or _package_of(frame) in self._packages or any(each is torch for each in scope.values())):
+            return None
+        self._ends[code] = {each.end.offset: each for each in expressions_in(code, code.co_filename).values() if each.paths}
         return list(self._ends[code])
 
-    def observe(self, frame: types.FrameType, offset: int) -> None:
+    def observe(self, frame: types.FrameType, offset: int) -> bool:
+        """Returns whether the expression uses a counter."""
         code = frame.f_code
         if (seen := self._sightings.get((code, offset))) is None:
             seen = self._sightings[code, offset] = _Sighting(frame, self._ends[code][offset])
-        if seen.counts or seen.step == self.step:
-            return
-        seen.step, expression = self.step, seen.expression
+        expression = seen.expression
         values = values_in(frame, expression.paths)
         before, seen.numbers = seen.numbers, list(map(_number_in, values))
-        seen.counts = (before is not None and before != seen.numbers) or any(
-            _is_clock(value) or getattr(value, "__code__", None) in self._counting_functions for value in values if callable(value)
-        )
-        seen.counts |= any((code, path[0]) in self._flags for path in expression.paths)
+        called = [self._counting_functions[each.__code__] for each in values if isinstance(each, types.FunctionType | types.MethodType) and getattr(each, "__code__", None) in self._counting_functions]
+        uses_flag = any(called) or any((code, path[0]) in self._flags for path in expression.paths)
+        seen.counts = uses_flag or bool(called) or before not in (None, seen.numbers) or any(map(_is_clock, values))
         if not seen.counts:
-            return
-        if "RETURN" in expression.end.opname:
-            self._counting_functions.add(code)
+            return False
         # An array's rows are all alike, and a list's items need not be.
         has_items = any(hasattr(type(value), "__getitem__") and not hasattr(value, "shape") for value in values)
-        seen.is_stepwise = expression.is_stepwise or (expression.looks_up and has_items)
+        seen.is_stepwise = uses_flag or expression.is_stepwise or (expression.looks_up and has_items)
+        if "RETURN" in expression.end.opname:
+            self._counting_functions[code] = seen.is_stepwise or self._counting_functions.get(code, False)
         if seen.is_stepwise and expression.stored_name:
             self._flags.add((code, expression.stored_name))
         everything = expressions_in(code, code.co_filename)
         wanted = self._unseen(code, expression.successors) if expression.is_branch else [expression]
         seen.harmful = {each.start: self._is_harmful(frame, everything[each.start]) for each in wanted}
+        return True
 
     def find_waiting(self) -> str:
         """The line of a test of a counter that has gone only one way, and whose other way may matter."""
@@ -120,11 +135,10 @@ class Branches:
                 continue
             if expression.is_branch:
                 waits = any(seen.harmful.get(each.start, True) for each in self._other_way(seen.code, expression))
-            elif expression.stored_name and seen.is_stepwise:
-                waits = False  # Its uses are looked at.
             else:
-                uses_flag = any((seen.code, path[0]) in self._flags for path in expression.paths)
-                waits = (seen.is_stepwise or uses_flag) and seen.harmful[expression.start]
+                # What is stored or returned is looked at where it is used.
+                is_passed_on = expression.stored_name or "RETURN" in expression.end.opname
+                waits = seen.is_stepwise and not is_passed_on and seen.harmful[expression.start]
             if waits:
                 lines.append((not _errors.is_users(seen.code.co_filename), _place_of(seen.code, expression.line)))
         return min(lines)[1] if lines else ""
@@ -137,8 +151,7 @@ class Branches:
 
     def find_unreached(self) -> str:
         """For a run that stops here: a line that would still run and may matter."""
-        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe()) if _errors.is_model_code(frame.f_code.co_filename)]
-        for frame in frames:
+        for frame in _running_frames():
             code = frame.f_code
             everything, seen = expressions_in(code, code.co_filename), _C.offsets_seen(code)
             waiting = [max(start for start in everything if start <= frame.f_lasti)]

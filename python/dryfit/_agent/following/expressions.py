@@ -88,7 +88,8 @@ def expressions_in(code: CodeType, _file: str) -> dict[int, Expression]:
 
 
 def values_in(frame: FrameType, paths: list[Path]) -> list[Any]:
-    own = frame.f_locals
+    # Code that asks for its own variables holds the dictionary that reading them here would change.
+    own = {} if {"locals", "vars"} & set(frame.f_code.co_names) and frame.f_code.co_flags & inspect.CO_OPTIMIZED else frame.f_locals
     scopes = (own, frame.f_globals, frame.f_builtins)
     values = [next((scope[path[0]] for scope in scopes if path[0] in scope), UNKNOWN) for path in paths]
     # Before Python 3.13 the frame keeps this copy of its variables, which would keep their tensors alive.

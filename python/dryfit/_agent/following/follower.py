@@ -4,14 +4,13 @@ import functools
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable
 
 import torch
 
 from dryfit import _C, _errors, _torch
 from dryfit._agent.following import objects
-from dryfit._agent.following.branches import Branches
+from dryfit._agent.following.branches import Branches, running_packages
 from dryfit._agent.following.calls import Calls
 from dryfit._agent.following.loaders import Loaders
 from dryfit._agent.following.progress import Progress
@@ -83,14 +82,16 @@ class Follower:
             return
         if not extends_last:
             self.calls.end_step()
-        done = self._branches.step = self.steps.done
+        done = self.steps.done
+        if self._is_studying:
+            _C.set_traced_step(done)
         self._steps_watched += self._is_studying and not extends_last
         self.calls.skips &= self._skips_until is None or done < self._skips_until
         if done <= _FIRST_STEPS:
             self._origin = None
             if done == _FIRST_STEPS:
                 self._seconds()
-                self._front.clock.run_ahead(_running_packages())
+                self._front.clock.run_ahead(running_packages())
             return
         if self._seconds() < self._next_look_seconds and not self._is_studying:
             return
@@ -112,15 +113,14 @@ class Follower:
             _C.trace_code(None)
         return stops
 
-    def excuses(self, error: BaseException) -> bool:
-        """An error may come from a shortened loop, so it ends the run but leaves a verdict on what ran."""
-        if not self.chronicle.has_shortened or not isinstance(error, Exception) or isinstance(error, torch.OutOfMemoryError):
-            return False
-        self._doubts_at_stop = [
-            f"The script raised {type(error).__name__} after dryfit had shortened its loops, perhaps because of that. "
-            f"What follows was not seen. {_MORE}"
-        ]
-        return True
+    def excuses_failure(self) -> bool:
+        """A failure may come from a shortened loop, so it ends the run but leaves a verdict on what ran."""
+        if self.chronicle.has_shortened:
+            self._doubts_at_stop = [
+                "The script failed after dryfit had shortened its loops, perhaps because of that. "
+                f"What follows was not seen. {_MORE}"
+            ]
+        return self.chronicle.has_shortened
 
     def finish(self, end: str) -> None:
         _C.trace_code(None)
@@ -161,7 +161,7 @@ class Follower:
         self._next_look_seconds = seconds + _SECONDS_BETWEEN_LOOKS
         if order == _C.Order.study:
             self._is_studying = True
-            _C.trace_code(self._branches)
+            self._branches.watch()
         elif order == _C.Order.judge and not is_between_steps:
             self._judge()
         elif order == _C.Order.stop:
@@ -201,10 +201,3 @@ class Follower:
         if not self.chronicle.has_shortened:
             last_change = max(self._skipper.last_new_sizes(), self.chronicle.last_larger_step)
             self._sizes_were_changing = 2 * last_change > self.steps.done and not self._loaders.explain_new_sizes()
-
-
-def _running_packages() -> set[str]:
-    """The libraries whose code runs the script's loop."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    names = (frame.f_globals.get("__package__") for frame in frames if _errors.is_model_code(frame.f_code.co_filename))
-    return {name.partition(".")[0] for name in names if name}

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from dryfit._agent.following.follower import Follower
 
 # Budgets are in rows, so that a slow host reads what a fast one does.
-_ROWS_TO_TRUST_A_LIMIT = 500_000
+_ROWS_TO_TRUST_A_LIMIT = 250_000
 _ROWS_READ_AGAIN, _VARYING_ROWS_READ_AGAIN = 100_000, 1_000_000
 _ROWS_FOR_A_WORKER = 5_000
 
@@ -37,6 +37,8 @@ class _Source:
         self.record = _C.LoaderPass()
         self.computes = False
         """Whether models are called while it is read. Any other pass may be preparing data, and is left alone."""
+        self.was_read = False
+        """Whether some pass has shown all its sizes."""
         self.sample: Any = None
         """What its first row was like after the last pass, if later ones are to be served."""
 
@@ -110,7 +112,7 @@ class Pass:
         return self._batches.kept[order[self._given % len(order)]].again()
 
     def _read(self, real: Iterator[Any]) -> Batch:
-        batch = self._batches.add(next(real))
+        batch = self._batches.add(_C.call_untraced(next, real))
         self._loaders.work += batch.work
         record, read = self._source.record, len(self._batches.order)
         record.batches_read, record.real_batches = max(record.batches_read, read), max(self._length, record.real_batches)
@@ -150,7 +152,7 @@ class Pass:
                     self._read(self._real)
             if batches.is_complete or self._is_settled():
                 self._real = None
-        if self._real is not None and not batches.is_complete and (batches.vary or self._length):
+        if self._real is not None and not (batches.is_complete or self._source.was_read) and (batches.vary or self._length):
             self._loaders.unread = (len(batches.order), self._length)
         if not batches.vary or not batches.kept:
             return
@@ -167,6 +169,7 @@ class Pass:
         batches, source = self._batches, self._source
         budget = _VARYING_ROWS_READ_AGAIN if batches.vary else _ROWS_READ_AGAIN
         is_known = self._real is None or batches.is_complete
+        source.was_read |= is_known
         is_worth_it = self._real is None or self._loaders.work > budget or self._follower.chronicle.has_shortened
         if source.sample is None and is_known and is_worth_it and self._can_be_served():
             source.sample = _sample_of(self._loader, batches)
