@@ -301,8 +301,8 @@ struct OutOfMemory {
   Phase phase = Phase::setup;
   Index module = kNone;
   Index source = kNone;
-  bool raised = false;         ///< The code got an error there, so what it would have needed later is unknown.
-  Index assumed_size = kNone;  ///< As in Allocation.
+  bool raised = false;          ///< The code got an error there, so what it would have needed later is unknown.
+  Index assumed_size = kNone;   ///< As in Allocation.
   std::int64_t idle_bytes = 0;  ///< Reserved but not allocated, once the allocator had given up all that it could.
   bool operator==(const OutOfMemory&) const = default;
 };
@@ -340,7 +340,7 @@ struct Channel {
 
 /// Everything that happened on a GPU, as plain data. Every report is a function of it.
 struct Recording {
-  static constexpr int kFormatVersion = 2;
+  static constexpr int kFormatVersion = 3;
 
   std::string dryfit_version;
   std::string torch_version;
@@ -372,7 +372,7 @@ struct Recording {
   bool allocator_ties_by_address = false;  ///< As in AllocatorSettings.
   std::vector<Observation> observations;
   std::optional<LookAhead> look_ahead;  ///< Under `run`, without --steps.
-  std::optional<Course> course;  ///< Under `run`.
+  std::optional<Course> course;         ///< Under `run`.
   bool allocator_ties_by_block = false;
   std::optional<HostMemory> host;  ///< No value where it was not counted.
   std::optional<RealRun> real_run;

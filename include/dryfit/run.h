@@ -25,7 +25,7 @@ struct RunOptions {
   bool as_torchrun = false;  ///< Gives the script torchrun's environment even where the job has one rank.
   Network network = Network::reads;
   double look_ahead_seconds = 120;  ///< The most time for following it, after its first steps. 0 switches that off.
-  bool compile = true;             ///< False runs code under torch.compile eagerly.
+  bool compile = true;              ///< False runs code under torch.compile eagerly.
 };
 
 struct RunResult {

@@ -52,9 +52,9 @@ struct MemorySummary {
   std::int64_t context_bytes = 0;
   std::int64_t needed_bytes = 0;  ///< Peak reserved plus the context: what must fit on the card.
   std::optional<std::int64_t> limit_bytes;
-  std::optional<std::int64_t> spare_bytes;  ///< Negative by as much as the step misses.
+  std::optional<std::int64_t> spare_bytes;     ///< Negative by as much as the step misses.
   std::vector<std::int64_t> step_peaks_bytes;  ///< Of the steps that the Recording keeps.
-  std::int64_t growth_bytes_per_step = 0;  ///< What each step leaves allocated, such as outputs kept in a list.
+  std::int64_t growth_bytes_per_step = 0;      ///< What each step leaves allocated, such as outputs kept in a list.
   CategoryBytes at_peak_bytes;
   Moment peak;
   std::vector<Holder> modules;  ///< Largest first. Repeated blocks are added up, as "layers.*.mlp".
@@ -103,9 +103,9 @@ struct Finding {
 
 /// A script's whole run.
 struct RunSummary {
-  std::int64_t steps = 0;  ///< The updates that were followed,
-  std::int64_t whole_steps = 0;  ///< and those of them in which nothing was skipped.
-  bool reached_end = false;      ///< The script came to its own end, with nothing shortened.
+  std::int64_t steps = 0;         ///< The updates that were followed,
+  std::int64_t whole_steps = 0;   ///< and those of them in which nothing was skipped.
+  bool reached_end = false;       ///< The script came to its own end, with nothing shortened.
   std::optional<double> seconds;  ///< Of the real run, with its validation. No value where its length is unknown.
   std::optional<double> low_seconds;
   std::optional<double> high_seconds;

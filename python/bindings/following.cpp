@@ -30,7 +30,8 @@ class CallSkipper {
   CallSkipper(const std::shared_ptr<Chronicle>& chronicle, py::object questions)
       : skipper(std::make_shared<device::Skipper>(chronicle)),
         reader(std::move(questions)),
-        ranges_(watch_ranges([chronicle](std::shared_ptr<steps::Loop> loop) { chronicle->add_loop(std::move(loop)); })) {}
+        ranges_(
+            watch_ranges([chronicle](std::shared_ptr<steps::Loop> loop) { chronicle->add_loop(std::move(loop)); })) {}
 
   /// For a call that is skipped, a pair of its results and their form. For any other, the Action.
   py::object begin(const py::handle& owner, const py::handle& state, const py::handle& arguments, std::uint64_t place,
@@ -69,7 +70,10 @@ class CallSkipper {
 };
 
 void bind_skipper(py::module_& module) {
-  py::enum_<Action>(module, "Action").value("learn", Action::learn).value("run", Action::run).value("descend", Action::descend);
+  py::enum_<Action>(module, "Action")
+      .value("learn", Action::learn)
+      .value("run", Action::run)
+      .value("descend", Action::descend);
   module.attr("STAND_IN_NAME") = device::kStandInName;
   py::class_<CallSkipper>(module, "Skipper")
       .def(py::init<const std::shared_ptr<Chronicle>&, py::object>())

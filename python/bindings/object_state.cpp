@@ -134,7 +134,8 @@ void StateReader::visit_tensor(PyObject* value, bool is_parameter, Context conte
     if (has_sizes) add_sizes(tensor.sizes());
     if (has_sizes && tensor.layout() == c10::kStrided) add_kind(tensor.is_contiguous() ? 1 : 0);
     // The sizes of a sparse or a nested tensor do not tell how much it holds.
-    if (!has_sizes || tensor.layout() != c10::kStrided) add_number(tensor.is_nested() ? tensor.numel() : tensor._nnz(), context);
+    if (!has_sizes || tensor.layout() != c10::kStrided)
+      add_number(tensor.is_nested() ? tensor.numel() : tensor._nnz(), context);
     return;
   }
   if (has_sizes) add_kind(std::accumulate(tensor.sizes().begin(), tensor.sizes().end(), std::uint64_t{1}, steps::mix));
@@ -145,7 +146,8 @@ void StateReader::visit_tensor(PyObject* value, bool is_parameter, Context conte
   state_.call.weights.push_back(tensor);
   add_kind(own.grad().defined() ? 1 : 0);
   const auto* variable = reinterpret_cast<THPVariable*>(value);
-  state_.call.has_backward_hooks |= has_items(variable->backward_hooks) || has_items(variable->post_accumulate_grad_hooks);
+  state_.call.has_backward_hooks |=
+      has_items(variable->backward_hooks) || has_items(variable->post_accumulate_grad_hooks);
 }
 
 void StateReader::visit_function(PyObject* function) {
@@ -173,11 +175,15 @@ void StateReader::visit_object(PyObject* value, const KnownClass& known, Context
   if (Py_buffer array; !is_module && PyObject_CheckBuffer(value) != 0) {
     if (PyObject_GetBuffer(value, &array, PyBUF_STRIDES) != 0) return PyErr_Clear();
     if (context.is_argument && array.ndim > 0) add_sizes({array.shape, static_cast<std::size_t>(array.ndim)});
-    if (array.len <= 8) add_number(static_cast<std::int64_t>(std::hash<std::string_view>()({static_cast<char*>(array.buf), static_cast<std::size_t>(array.len)})), context);
+    if (array.len <= 8)
+      add_number(static_cast<std::int64_t>(std::hash<std::string_view>()(
+                     {static_cast<char*>(array.buf), static_cast<std::size_t>(array.len)})),
+                 context);
     return PyBuffer_Release(&array);
   }
   if ((is_module ? context.only_weights : context.depth == 0) || !seen_.insert(value).second) return;
-  if (Py_TYPE(value)->tp_as_sequence != nullptr && Py_TYPE(value)->tp_dictoffset == 0 && Py_TYPE(value)->tp_as_sequence->sq_length != nullptr) {
+  if (Py_TYPE(value)->tp_as_sequence != nullptr && Py_TYPE(value)->tp_dictoffset == 0 &&
+      Py_TYPE(value)->tp_as_sequence->sq_length != nullptr) {
     add_number(PyObject_Size(value), context);
     return PyErr_Clear();
   }
@@ -189,7 +195,8 @@ void StateReader::visit_object(PyObject* value, const KnownClass& known, Context
                                           : Context{context.depth - 1, context.is_argument, is_torchs,
                                                     context.only_weights || (is_torchs && !context.is_argument)});
   for (const py::handle type : known.users_classes) {
-    if (seen_.insert(type.ptr()).second) visit_items(reinterpret_cast<PyTypeObject*>(type.ptr())->tp_dict, {.depth = 1});
+    if (seen_.insert(type.ptr()).second)
+      visit_items(reinterpret_cast<PyTypeObject*>(type.ptr())->tp_dict, {.depth = 1});
   }
 }
 

@@ -13,7 +13,7 @@ class StateReader {
  public:
   struct State {
     device::ModelCall call;
-    std::uint64_t own = 0;  ///< Of what lies outside torch's classes. A call that changes this cannot be skipped.
+    std::uint64_t own = 0;      ///< Of what lies outside torch's classes. A call that changes this cannot be skipped.
     std::int64_t elements = 0;  ///< In the arguments' tensors, arrays and texts.
     std::int64_t pairs = 0;     ///< The same, each times its greatest length.
   };

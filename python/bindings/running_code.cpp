@@ -42,7 +42,8 @@ Interpreter& interpreter() {
 }
 
 SeenCode& seen_code(const py::handle& code) {
-  if (const auto found = interpreter().codes.find(code.ptr()); found != interpreter().codes.end()) return *found->second;
+  if (const auto found = interpreter().codes.find(code.ptr()); found != interpreter().codes.end())
+    return *found->second;
   const py::error_scope keep_pending_error;
   auto seen = std::make_unique<SeenCode>(py::reinterpret_borrow<py::object>(code));
   seen->counts = interpreter().is_model_code(code.attr("co_filename")).cast<bool>();
@@ -97,7 +98,8 @@ void observe(SeenCode& code, PyFrameObject* frame) {
 int trace(PyObject* /*unused*/, PyFrameObject* frame, int what, PyObject* /*argument*/) {
   if (what != PyTrace_CALL && what != PyTrace_OPCODE) return 0;
   try {
-    if (SeenCode& code = code_in(frame); code.counts) (what == PyTrace_CALL ? trace_instructions : observe)(code, frame);
+    if (SeenCode& code = code_in(frame); code.counts)
+      (what == PyTrace_CALL ? trace_instructions : observe)(code, frame);
     return 0;
   } catch (py::error_already_set& error) {
     error.restore();
@@ -127,7 +129,8 @@ class RangeLoop final : public steps::Loop {
 PyObject* iterate_range(PyObject* range) {
   Interpreter& state = interpreter();
   PyObject* const iterator = state.iterate_range(range);
-  PyFrameObject* const frame = state.on_loop && std::this_thread::get_id() == state.thread ? PyEval_GetFrame() : nullptr;
+  PyFrameObject* const frame =
+      state.on_loop && std::this_thread::get_id() == state.thread ? PyEval_GetFrame() : nullptr;
   if (iterator == nullptr || frame == nullptr || Py_TYPE(iterator) != &PyRangeIter_Type) return iterator;
   const SeenCode& code = code_in(frame);
   const Py_ssize_t length = code.counts ? PyObject_LengthHint(iterator, 0) : 0;
@@ -158,6 +161,8 @@ std::shared_ptr<void> watch_ranges(std::function<void(std::shared_ptr<steps::Loo
   Interpreter& state = interpreter();
   if (state.iterate_range == nullptr) state.iterate_range = std::exchange(PyRange_Type.tp_iter, iterate_range);
   state.on_loop = std::move(on_loop);
+  state.codes.clear();
+  state.places.clear();
   state.thread = std::this_thread::get_id();
   return {nullptr, [](void* /*nothing*/) { interpreter().on_loop = nullptr; }};
 }
@@ -174,7 +179,8 @@ void bind_running_code(py::module_& module) {
         PyEval_SetTrace(traces ? trace : nullptr, nullptr);
       },
       py::arg("watcher"),
-      "Notes each instruction that runs. Before those of `watcher.offsets_in`, it calls `watcher.observe` now and then, "
+      "Notes each instruction that runs. Before those of `watcher.offsets_in`, it calls `watcher.observe` now and "
+      "then, "
       "until that returns True. None stops.");
   module.def("set_traced_step", [](std::int64_t step) { interpreter().step = step; });
   module.def("call_untraced", [](const py::function& function, const py::args& arguments) {

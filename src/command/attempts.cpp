@@ -25,7 +25,8 @@ std::optional<std::string> run_steps_whole(const Attempt& failed, Json& settings
   if (!failed.suspects.contains("skipped") || settings["has_tried_whole_steps"] == true) return std::nullopt;
   settings["has_tried_whole_steps"] = true;
   settings["skips_until_step"] = failed.suspects.at("skipped").get<std::int64_t>() - kStepsBefore;
-  return "the script failed after repeated work had been skipped. Running it again, with whole steps from before there.";
+  return "the script failed after repeated work had been skipped. Running it again, with whole steps from before "
+         "there.";
 }
 
 std::optional<std::string> flip_a_flag(const Attempt& failed, Json& settings) {
@@ -86,9 +87,10 @@ Attempt run_attempts(Command command, const std::function<Attempt(const Command&
     if (has_failed(last) && steps_of(last) > steps_of(furthest)) furthest = last;
   }
   if (!has_failed(last) && !command.settings["skips_until_step"].is_null()) {
-    return with_note(std::move(furthest), {.text = "The script failed after repeated work had been skipped, which may be why. "
-                                                   "With whole steps it did not get that far in time. Use --steps all.",
-                                           .warns = true});
+    return with_note(std::move(furthest),
+                     {.text = "The script failed after repeated work had been skipped, which may be why. "
+                              "With whole steps it did not get that far in time. Use --steps all.",
+                      .warns = true});
   }
   const std::string line = suspect(furthest, "value");
   if (line.empty()) return furthest;

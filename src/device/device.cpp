@@ -235,7 +235,8 @@ void Device::raise_out_of_memory(std::int64_t bytes) {
   note_out_of_memory(bytes);
   const std::int64_t allocated = allocator_->stats().allocated_bytes.all.current;
   const std::int64_t reserved = allocator_->stats().reserved_bytes.all.current;
-  if (out_of_memory_) std::tie(out_of_memory_->raised, out_of_memory_->idle_bytes) = std::pair(true, reserved - allocated);
+  if (out_of_memory_)
+    std::tie(out_of_memory_->raised, out_of_memory_->idle_bytes) = std::pair(true, reserved - allocated);
   recorder_.recording().out_of_memory = out_of_memory_;
   note_made_up_value();  // What the code does about this failure may not be what it would do on its real card.
   C10_THROW_ERROR(

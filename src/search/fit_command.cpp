@@ -93,7 +93,7 @@ class CommandEvaluator final : public Evaluator {
     }
     // A size at which growth is only projected to fill the card is no answer either.
     const bool fits = estimate.fits && estimate.memory.spare_bytes.value_or(0) >= 0;
-    progress_(fmt::format("{}{}: {}, with a peak of {}", label, recording.look_ahead ? ", looking ahead" : "",
+    progress_(fmt::format("{}{}: {}, with a peak of {}", label, recording.look_ahead ? ", to its end" : "",
                           fits ? "fits" : "does not fit", format_bytes(estimate.memory.peak_allocated_bytes)));
     Trial trial{.estimate = estimate};
     trial.estimate.fits = fits;

@@ -62,7 +62,8 @@ double Pacer::seconds_left(double seconds, std::optional<double> steps_left) con
 std::string describe_progress(std::int64_t steps, std::optional<double> steps_left, std::int64_t peak_bytes,
                               double seconds_left) {
   constexpr int kWidth = 16;
-  const std::string rest = fmt::format("peak {}, {:.0f} s left at most", format_bytes(peak_bytes), std::ceil(seconds_left));
+  const std::string rest =
+      fmt::format("peak {}, about {:.0f} s left", format_bytes(peak_bytes), std::ceil(seconds_left));
   if (!steps_left) return fmt::format("dryfit: step {}, {}", format_count(steps), rest);
   const double all = std::max(static_cast<double>(steps) + std::min(*steps_left, 1e18), 1.0);
   const auto filled = static_cast<std::size_t>(kWidth * static_cast<double>(steps) / all);

@@ -28,7 +28,7 @@ class Pacer {
   [[nodiscard]] bool shortens() const { return stage_ >= Stage::shortening; }
   /// Time is so short that even loops in which memory grows are shortened.
   [[nodiscard]] bool is_hurried() const { return stage_ == Stage::hurried; }
-  /// How long the dry run will take yet, at most.
+  /// How long the known loops will take yet, within the cap.
   [[nodiscard]] double seconds_left(double seconds, std::optional<double> steps_left) const;
 
  private:

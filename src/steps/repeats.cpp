@@ -15,7 +15,9 @@ constexpr std::size_t kMostKinds = 4096;
 
 std::uint64_t hash_of(const Sizes& sizes) { return std::accumulate(sizes.begin(), sizes.end(), std::uint64_t{1}, mix); }
 
-bool covers(const Sizes& larger, const Sizes& smaller) { return std::ranges::equal(larger, smaller, std::greater_equal()); }
+bool covers(const Sizes& larger, const Sizes& smaller) {
+  return std::ranges::equal(larger, smaller, std::greater_equal());
+}
 
 }  // namespace
 
@@ -48,7 +50,8 @@ std::optional<Action> Repeats::settled(const Caller& caller) const {
 // What one call left behind, the next may take away, as with gradients that are reduced only in the last micro-batch.
 bool Repeats::was_just_flawed(const Caller& caller) const {
   const auto owner = owners_.find(caller.owner);
-  return caller.has_gradients && owner != owners_.end() && owner->second.flawed_step >= std::max<std::int64_t>(steps_ - 1, 1);
+  return caller.has_gradients && owner != owners_.end() &&
+         owner->second.flawed_step >= std::max<std::int64_t>(steps_ - 1, 1);
 }
 
 bool Repeats::must_run(const Kind& kind, const Caller& caller) const {
@@ -67,7 +70,8 @@ Repeats::Choice Repeats::choose(const CallKey& key, std::int64_t room_bytes) {
   ++kind.uses;
   const auto entry = kind.entries.find(mix(hash_of(key.sizes), numbers_of(kind, key)));
   const bool is_new = entry == kind.entries.end();
-  if (is_new && !kind.last_by_sizes.empty() && !kind.last_by_sizes.contains(hash_of(key.sizes))) last_new_sizes_ = steps_;
+  if (is_new && !kind.last_by_sizes.empty() && !kind.last_by_sizes.contains(hash_of(key.sizes)))
+    last_new_sizes_ = steps_;
   if (must_run(kind, key.caller)) {
     // Only a call that was seen before can show a change.
     if (!is_new || operations_on_new_sizes_ > kOperationsForNewSizes) kind.checked_step = steps_;

@@ -37,7 +37,9 @@ SizeRules::SizeRules(const std::vector<Example>& examples) {
 }
 
 std::optional<Sizes> SizeRules::apply(const Sizes& arguments) const {
-  const auto is_as_seen = [](std::optional<std::int64_t> fixed, std::int64_t size) { return fixed.value_or(size) == size; };
+  const auto is_as_seen = [](std::optional<std::int64_t> fixed, std::int64_t size) {
+    return fixed.value_or(size) == size;
+  };
   if (fixed_.empty() || !std::ranges::equal(fixed_, arguments, is_as_seen)) return std::nullopt;
   Sizes results;
   for (const std::vector<Rule>& fitting : rules_) {

@@ -83,10 +83,13 @@ void Thinner::thin(Recording& recording, std::span<std::size_t* const> positions
     before[offset + 1] = static_cast<std::uint32_t>(next - begin_);
   }
   events.resize(next);
-  const auto moved = [&](std::size_t position) { return position < begin_ ? position : begin_ + before[position - begin_]; };
+  const auto moved = [&](std::size_t position) {
+    return position < begin_ ? position : begin_ + before[position - begin_];
+  };
   for (const Event& event : std::span(events).subspan(begin_)) {
     if (event.kind != EventKind::allocate) continue;
-    for (Index* other : {&recording.allocations[event.subject].copy_of, &recording.allocations[event.subject].copied_to}) {
+    for (Index* other :
+         {&recording.allocations[event.subject].copy_of, &recording.allocations[event.subject].copied_to}) {
       if (*other != kNone && recording.allocations[*other].requested_bytes == 0) *other = kNone;
     }
   }

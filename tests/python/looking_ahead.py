@@ -14,7 +14,7 @@ import torch
 import dryfit
 from dryfit import _C, _torch
 from dryfit._agent import causes, training
-from dryfit._agent.following import follower
+from dryfit._agent.following import branches, follower
 from dryfit._hooks.process import Process, Stop
 
 MIB = 1 << 20
@@ -50,7 +50,12 @@ def look(tmp_path, monkeypatch):
     scripts = itertools.count()
     # How far it gets must not depend on this machine's speed, so its clock goes by the work.
     readings = itertools.count(1)
-    monkeypatch.setattr(follower, "_real_seconds", lambda: SECONDS_AN_EVENT * (_C.event_position() + 10 * next(readings)))
+    monkeypatch.setattr(
+        follower, "_real_seconds", lambda: SECONDS_AN_EVENT * (_C.event_position() + 10 * next(readings))
+    )
+    frames = branches._running_frames
+    outside = lambda frame: frame.f_code.co_filename != __file__
+    monkeypatch.setattr(branches, "_running_frames", lambda: list(itertools.takewhile(outside, frames())))
     monkeypatch.setattr(follower, "ask", lambda *_, **__: None)
 
     def run(body, gpu="t4", seconds=60, steps=3, **options):

@@ -225,7 +225,7 @@ def test_a_saved_recording_gives_the_same_report(tmp_path):
     for name in ("step.json", "step.json.gz"):
         result.recording.save(tmp_path / name)
         assert dryfit.summarize(dryfit.Recording.load(tmp_path / name)).to_json() == result.to_json()
-    assert json.loads((tmp_path / "step.json").read_text())["version"] == 2
+    assert json.loads((tmp_path / "step.json").read_text())["version"] == 3
 
 
 def test_an_error_in_the_users_model_keeps_its_cause():

@@ -21,6 +21,7 @@ _STEP_TO_INSPECT = 3
 _WHOLE_EVENTS, _WHOLE_EVENTS_WHEN_FOLLOWING = 1_000_000, 100_000
 
 
+@torch.inference_mode(False)  # A run may be interrupted in that mode, where views have no base.
 def _find_small_views() -> None:
     """Tells the virtual GPU of the storages that only small views keep alive."""
     probe = torch.empty(2, device="cpu")[:1]

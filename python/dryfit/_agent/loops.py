@@ -13,7 +13,11 @@ from dryfit._hooks.process import Process
 def _loop_around(frame: FrameType) -> tuple[Expression, Expression] | None:
     """What comes before the innermost loop that the frame is in, and the loop's last jump back."""
     everything = expressions_in(frame.f_code, frame.f_code.co_filename).values()
-    jumps = [each for each in everything if "BACKWARD" in each.end.opname and each.end.argval <= frame.f_lasti <= each.end.offset]
+    jumps = [
+        each
+        for each in everything
+        if "BACKWARD" in each.end.opname and each.end.argval <= frame.f_lasti <= each.end.offset
+    ]
     if (jump := max(jumps, key=lambda each: (each.end.argval, each.start), default=None)) is None:
         return None
     return max((each for each in everything if each.start < jump.end.argval), key=lambda each: each.start), jump
@@ -25,7 +29,9 @@ def _open_ended_loop() -> tuple[int, str, int] | None:
         file = frame.f_code.co_filename
         if _errors.is_model_code(file) and (loop := _loop_around(frame)):
             before, jump = loop
-            counts = (each is itertools.count or type(each) is itertools.count for each in values_in(frame, before.paths))
+            counts = (
+                each is itertools.count or type(each) is itertools.count for each in values_in(frame, before.paths)
+            )
             is_open = before.end.opname != "GET_ITER" or any(counts)
             return (id(frame), file, min(before.line, jump.line)) if is_open else None
     return None

@@ -14,10 +14,10 @@ namespace dryfit {
 struct GrowingLine {
   Index source = kNone;
   std::int64_t bytes_per_round = 0;
-  std::int64_t held_bytes = 0;  ///< At the last boundary.
+  std::int64_t held_bytes = 0;   ///< At the last boundary.
   std::int64_t added_bytes = 0;  ///< Over the rounds that were compared.
-  bool in_most_rounds = true;   ///< False where it comes now and then, as once an epoch.
-  bool is_copied = false;       ///< One tensor is replaced by a longer one, so both are live for a moment.
+  bool in_most_rounds = true;    ///< False where it comes now and then, as once an epoch.
+  bool is_copied = false;        ///< One tensor is replaced by a longer one, so both are live for a moment.
 
   /// What each round adds to the peak.
   [[nodiscard]] std::int64_t peak_bytes_per_round() const { return bytes_per_round * (is_copied ? 2 : 1); }

@@ -68,9 +68,11 @@ std::string place_failure(const Course& course) {
 std::string describe_unseen(const Course& course, const LookAhead& ahead) {
   std::vector<std::string> parts;
   if (!ahead.reached_end) parts.emplace_back("the rest of the script");
-  if (course.omitted_steps > 0) parts.push_back(fmt::format("about {} of loops that were shortened", counted(course.omitted_steps, "step")));
+  if (course.omitted_steps > 0)
+    parts.push_back(fmt::format("about {} of loops that were shortened", counted(course.omitted_steps, "step")));
   if (course.resized_calls > 0)
-    parts.push_back(fmt::format("the exact sizes of {}, which took those of a larger one", counted(course.resized_calls, "model call")));
+    parts.push_back(fmt::format("the exact sizes of {}, which took those of a larger one",
+                                counted(course.resized_calls, "model call")));
   return parts.empty() ? "" : fmt::format(" Not seen: {}.", join(parts, "; "));
 }
 
@@ -88,7 +90,8 @@ std::string describe_coverage(const Recording& recording) {
   const std::string covered = fmt::format("Covered: {}.", join(parts, "; "));
   const auto& failure = recording.out_of_memory;
   if (!recording.course) return covered + (failure ? place_failure(*failure, ahead) : "");
-  return covered + (failure && failure->raised ? place_failure(*recording.course) : describe_unseen(*recording.course, ahead));
+  return covered +
+         (failure && failure->raised ? place_failure(*recording.course) : describe_unseen(*recording.course, ahead));
 }
 
 }  // namespace dryfit

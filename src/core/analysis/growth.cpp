@@ -147,8 +147,7 @@ std::vector<GrowingLine> find_growth(const Recording& recording) {
     numbers.insert(numbers.begin(), recording.number_of_step(place));
   }
   std::vector<GrowingLine> growth = find_growth(recording, ends);
-  for (GrowingLine& line : growth)
-    line.bytes_per_round = ceil_div(line.added_bytes, numbers.back() - numbers.front());
+  for (GrowingLine& line : growth) line.bytes_per_round = ceil_div(line.added_bytes, numbers.back() - numbers.front());
   std::erase_if(growth, [](const GrowingLine& line) { return line.bytes_per_round <= 0; });
   return growth;
 }

@@ -134,7 +134,7 @@ struct Written {
 
 Recording read_alone(const Json& json, std::string_view allocations, std::string_view events) {
   const bool is_first = json.at("version") == 1;
-  if (!is_first && json["version"] != Recording::kFormatVersion) {
+  if (!is_first && json["version"] != 2 && json["version"] != Recording::kFormatVersion) {
     throw Error("its version is not one that dryfit has written");
   }
   if (!json.at("allocations").is_string() || !json.at("events").is_string()) throw Error("a table is not text");

@@ -75,7 +75,8 @@ void validate_tables(const Recording& recording) {
   std::size_t position = 0;
   for (const Step& step : recording.steps) {
     require(position <= step.begin && step.begin <= step.end && step.end <= recording.events.size(), "a step");
-    require(is_count(step.samples) && is_count(step.tokens) && is_count(step.number) && is_amount(step.seconds), "a step's size");
+    require(is_count(step.samples) && is_count(step.tokens) && is_count(step.number) && is_amount(step.seconds),
+            "a step's size");
     position = step.end;
   }
   for (const Observation& seen : recording.observations) {
@@ -163,9 +164,9 @@ void validate(const Recording& recording) {
   }
   for (const int part : recording.gpu.compute_capability) require(part >= 0 && part < 100, "the compute capability");
   if (const auto& failure = recording.out_of_memory) {
-    require(failure->event <= recording.events.size() && is_figure(failure->requested_bytes) && is_figure(failure->idle_bytes) &&
-                failure->phase <= Phase::optimizer && in_or_none(failure->module, recording.modules) &&
-                in_or_none(failure->source, recording.sources),
+    require(failure->event <= recording.events.size() && is_figure(failure->requested_bytes) &&
+                is_figure(failure->idle_bytes) && failure->phase <= Phase::optimizer &&
+                in_or_none(failure->module, recording.modules) && in_or_none(failure->source, recording.sources),
             "the out-of-memory record");
   }
   validate(recording.job);

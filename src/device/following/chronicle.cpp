@@ -17,7 +17,8 @@ constexpr std::int64_t kFirstSteps = 3;
 
 std::int64_t allocated_now() {
   std::int64_t bytes = 0;
-  for (Device& each : session().devices()) bytes = std::max(bytes, each.allocator().stats().allocated_bytes.all.current);
+  for (Device& each : session().devices())
+    bytes = std::max(bytes, each.allocator().stats().allocated_bytes.all.current);
   return bytes;
 }
 
@@ -30,12 +31,14 @@ Chronicle::Chronicle(std::size_t whole_events) : whole_events_(whole_events) {
 
 std::span<const Event> Chronicle::catch_up(std::optional<std::size_t> end) {
   const Recording& recording = recorder().recording();
-  const std::size_t begin = std::exchange(timed_events_, std::max(timed_events_, end.value_or(recording.events.size())));
+  const std::size_t begin =
+      std::exchange(timed_events_, std::max(timed_events_, end.value_or(recording.events.size())));
   const std::span<const Event> events = events_of(recording, {begin, timed_events_});
   const bool has_one_card = recording.job.devices == 1;
   try {
     for (const Event& event : events) {
-      if (clock_ && event.kind != EventKind::free && (has_one_card || concerns_card(recording, event, 0))) clock_->advance(event);
+      if (clock_ && event.kind != EventKind::free && (has_one_card || concerns_card(recording, event, 0)))
+        clock_->advance(event);
     }
   } catch (const Error&) {
     clock_.reset();
@@ -148,7 +151,8 @@ void Chronicle::end_step(bool extends_last, std::int64_t samples, std::int64_t t
   log_.end_step(step, read(), extends_last);
   steps_ = step.number;
   const std::int64_t kept = allocated_now();
-  if (const std::int64_t working = stretch_.allocated_bytes - kept; working > most_working_bytes_ + (most_working_bytes_ / 100)) {
+  if (const std::int64_t working = stretch_.allocated_bytes - kept;
+      working > most_working_bytes_ + (most_working_bytes_ / 100)) {
     most_working_bytes_ = working;
     last_larger_step_ = steps_;
   }
@@ -164,9 +168,11 @@ std::int64_t Chronicle::room_bytes() const { return peak_bytes_ - allocated_now(
 bool Chronicle::grows() const {
   constexpr double kLongRunSteps = 1e6;
   const DeviceLock lock;
-  const auto earlier = std::ranges::upper_bound(kept_bytes_, std::pair<std::int64_t, std::int64_t>(steps_ - 1 - (steps_ / 4), 0));
+  const auto earlier =
+      std::ranges::upper_bound(kept_bytes_, std::pair<std::int64_t, std::int64_t>(steps_ - 1 - (steps_ / 4), 0));
   if (earlier == kept_bytes_.end() || earlier->first >= steps_) return false;
-  const double rate = static_cast<double>(allocated_now() - earlier->second) / static_cast<double>(steps_ - earlier->first);
+  const double rate =
+      static_cast<double>(allocated_now() - earlier->second) / static_cast<double>(steps_ - earlier->first);
   const std::int64_t spare = current_device().total_bytes() - current_device().gpu().context_bytes - peak_bytes_;
   return rate * steps_left_.value_or(kLongRunSteps) > static_cast<double>(spare) / 4;
 }

@@ -87,7 +87,7 @@ class Chronicle {
   std::int64_t most_working_bytes_ = 0;
   std::int64_t last_larger_step_ = 0;
   std::vector<std::pair<std::int64_t, std::int64_t>> kept_bytes_;  ///< By step, at widening intervals.
-  bool has_skipped_ = false;  ///< In the running step.
+  bool has_skipped_ = false;                                       ///< In the running step.
   bool has_ever_skipped_ = false;
   bool has_novelty_ = false;
   Rounds rounds_;

@@ -214,7 +214,8 @@ void Lesson::add_gradient(std::size_t weight, const at::Tensor& gradient) {
   model->like.contents = Contents::unknown;
   model->like.values = {};
   model->like.recipe = nullptr;
-  Script::Gradient& noted = script_->gradients.emplace_back(Script::Gradient{weight, *model, gradients_before_[weight].has_value()});
+  Script::Gradient& noted =
+      script_->gradients.emplace_back(Script::Gradient{weight, *model, gradients_before_[weight].has_value()});
   const Held held = Held::of(gradient);
   if (model->slot != kNone) {
     script_->blocks[model->slot] = recorder().recording().allocations[held.allocation];  // It has its label by now.

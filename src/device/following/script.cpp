@@ -30,14 +30,16 @@ at::Tensor TensorModel::make(c10::Storage storage, std::optional<c10::IntArrayRe
   if (!storage) {
     const OnCard on_card(card);
     const auto elements = static_cast<std::int64_t>(c10::elementSize(dtype));
-    const at::Tensor fresh = make_tensor({other_sizes ? c10::multiply_integers(*other_sizes) : like.bytes / elements}, dtype);
+    const at::Tensor fresh =
+        make_tensor({other_sizes ? c10::multiply_integers(*other_sizes) : like.bytes / elements}, dtype);
     forget_values(fresh, like.guess);
     storage = fresh.storage();
   }
   at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
       std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CUDA), c10::scalarTypeToTypeMeta(dtype));
   if (other_sizes) {
-    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(*other_sizes, c10::IntArrayRef(at::infer_dense_strides(*other_sizes, strides)));
+    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(
+        *other_sizes, c10::IntArrayRef(at::infer_dense_strides(*other_sizes, strides)));
   } else {
     tensor.unsafeGetTensorImpl()->set_sizes_and_strides(c10::IntArrayRef(sizes), c10::IntArrayRef(strides), offset);
   }
@@ -46,9 +48,11 @@ at::Tensor TensorModel::make(c10::Storage storage, std::optional<c10::IntArrayRe
 
 std::uint64_t TensorModel::digest() const {
   std::uint64_t hash = steps::mix(steps::mix(static_cast<std::uint64_t>(dtype), offset), slot);
-  for (const at::DimVector* numbers : {&sizes, &strides}) hash = std::accumulate(numbers->begin(), numbers->end(), hash, steps::mix);
+  for (const at::DimVector* numbers : {&sizes, &strides})
+    hash = std::accumulate(numbers->begin(), numbers->end(), hash, steps::mix);
   if (like.contents != Contents::known || !like.values) return hash;
-  return steps::mix(hash, std::hash<std::string_view>()({static_cast<const char*>(like.values.data()), like.values.nbytes()}));
+  return steps::mix(
+      hash, std::hash<std::string_view>()({static_cast<const char*>(like.values.data()), like.values.nbytes()}));
 }
 
 }  // namespace dryfit::device

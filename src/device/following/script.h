@@ -59,7 +59,8 @@ struct Script final : steps::Learned {
     std::size_t weight = 0;
     TensorModel model;
     bool replaces = false;  ///< It takes the place of one that was there.
-    std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> lasting_storage;  ///< It is a view of this, such as a bucket.
+    std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>>
+        lasting_storage;  ///< It is a view of this, such as a bucket.
   };
 
   std::vector<Allocation> blocks;  ///< By slot.

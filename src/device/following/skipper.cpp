@@ -55,7 +55,8 @@ void Skipper::complete(ModelCall& call) {
   const auto known = reads_.find(key.caller.place);
   const Reads reads = known == reads_.end() ? Reads::nothing : known->second;
   for (const at::Tensor& input : call.inputs) {
-    const bool is_read = input.is_cpu() ? input.numel() <= kMostFloats : reads != Reads::nothing && storage_of(input) != nullptr;
+    const bool is_read =
+        input.is_cpu() ? input.numel() <= kMostFloats : reads != Reads::nothing && storage_of(input) != nullptr;
     std::int64_t all = 0;
     std::int64_t sum = 0;
     if (is_read && input.layout() == c10::kStrided && c10::isIntegralType(input.scalar_type(), true) &&

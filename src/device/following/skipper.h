@@ -59,7 +59,7 @@ class Skipper final : public Backstage, public std::enable_shared_from_this<Skip
   std::int64_t numbers_read_before_ = 0;
   std::deque<std::unique_ptr<Lesson>> waiting_;  ///< For their backward passes, oldest first.
   ska::flat_hash_set<const c10::TensorImpl*> leaves_;
-  std::map<std::uint64_t, Reads> reads_;  ///< By place.
+  std::map<std::uint64_t, Reads> reads_;       ///< By place.
   std::map<std::uint64_t, bool> cast_owners_;  ///< Those that autocast has cached, and whether that was skipped.
   std::set<std::uint64_t> surprises_;          ///< By place.
 };

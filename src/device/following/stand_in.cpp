@@ -34,13 +34,15 @@ class StandIn final : public torch::autograd::Node {
         time_factor_(time_factor),
         backstage_(backstage) {
     if (backstage->coaster.is_coasting()) {
-      forward_ = std::make_shared<std::function<void()>>([this] { blocks_->play(script_->forward, [](const Move&) {}); });
+      forward_ =
+          std::make_shared<std::function<void()>>([this] { blocks_->play(script_->forward, [](const Move&) {}); });
       backstage->coaster.put_off(forward_);
     }
     for (std::size_t index = 0; index < call.inputs.size(); ++index) {
       const at::Tensor& input = call.inputs[index];
       saved_inputs_.push_back(script_->inputs[index].is_saved ? local_part(input).storage() : c10::Storage());
-      if (script_->inputs[index].gets_gradient) input_models_.emplace_back(script_->inputs[index].bytes, gradient_model(input));
+      if (script_->inputs[index].gets_gradient)
+        input_models_.emplace_back(script_->inputs[index].bytes, gradient_model(input));
     }
   }
 
@@ -90,7 +92,8 @@ class StandIn final : public torch::autograd::Node {
 
   static TensorModel gradient_model(const at::Tensor& input) {
     TensorModel model{.dtype = input.scalar_type(), .sizes = at::DimVector(input.sizes())};
-    model.strides = input.is_non_overlapping_and_dense() ? at::DimVector(input.strides()) : c10::contiguous_strides(input.sizes());
+    model.strides =
+        input.is_non_overlapping_and_dense() ? at::DimVector(input.strides()) : c10::contiguous_strides(input.sizes());
     model.card = card_at(input.device().index());
     model.like.bytes = input.numel() * input.element_size();
     model.like.contents = Contents::unknown;
@@ -147,7 +150,8 @@ class StandIn final : public torch::autograd::Node {
 };
 
 /// The sizes of each result, where they are not the learned ones.
-std::vector<std::optional<c10::IntArrayRef>> sizes_of_results(const Script& script, const steps::Repeats::Choice& choice) {
+std::vector<std::optional<c10::IntArrayRef>> sizes_of_results(const Script& script,
+                                                              const steps::Repeats::Choice& choice) {
   std::vector<std::optional<c10::IntArrayRef>> sizes(script.results.size());
   std::size_t next = 0;
   for (std::size_t index = 0; index < sizes.size() && choice.result_sizes; ++index) {
@@ -170,7 +174,9 @@ std::vector<at::Tensor> stand_in_for(ModelCall call, const steps::Repeats::Choic
   for (std::size_t index = 0; index < sizes.size(); ++index) {
     const TensorModel& model = script->results[index].model;
     const auto& own = sizes[index];
-    if (own) blocks->resize(model.slot, c10::multiply_integers(*own) * static_cast<std::int64_t>(c10::elementSize(model.dtype)));
+    if (own)
+      blocks->resize(model.slot,
+                     c10::multiply_integers(*own) * static_cast<std::int64_t>(c10::elementSize(model.dtype)));
   }
   for (const Script::Result& result : script->results) {
     if (coaster.is_coasting() && result.model.slot != kNone) recorder().before_request(result.taken.bytes);
@@ -191,7 +197,8 @@ std::vector<at::Tensor> stand_in_for(ModelCall call, const steps::Repeats::Choic
     const Script::Result& result = script->results[index];
     const TensorModel& model = result.model;
     c10::Storage storage;
-    if (model.slot != kNone) storage = coasts ? blocks->take_early(result.taken, model.like) : blocks->share(model.slot, model.like);
+    if (model.slot != kNone)
+      storage = coasts ? blocks->take_early(result.taken, model.like) : blocks->share(model.slot, model.like);
     results.push_back(result.input ? call.inputs[*result.input] : model.make(std::move(storage), sizes[index]));
     if (result.is_differentiable) differentiable.push_back(results.back());
   }
@@ -200,7 +207,9 @@ std::vector<at::Tensor> stand_in_for(ModelCall call, const steps::Repeats::Choic
   }
   for (const Slot slot : script->casts) backstage->casts.push_back(blocks->share(slot, {}));
   if (differentiable.empty()) return results;
-  torch::autograd::set_history(differentiable, compat::make_node<StandIn>(std::move(call), std::move(script), std::move(blocks), choice.time_factor, backstage));
+  torch::autograd::set_history(
+      differentiable,
+      compat::make_node<StandIn>(std::move(call), std::move(script), std::move(blocks), choice.time_factor, backstage));
   return results;
 }
 

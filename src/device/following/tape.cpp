@@ -10,12 +10,12 @@ void mark_passing_blocks(Tape& tape, std::size_t slots) {
   std::vector<Move*> taken(slots);
   for (Move& move : tape.moves) {
     if (move.kind == Move::Kind::allocate) taken[move.slot] = &move;
-    if (move.kind == Move::Kind::free && taken[move.slot] != nullptr) taken[move.slot]->is_passing = move.is_passing = true;
+    if (move.kind == Move::Kind::free && taken[move.slot] != nullptr)
+      taken[move.slot]->is_passing = move.is_passing = true;
   }
 }
 
-Blocks::Blocks(const std::vector<Allocation>& models)
-    : models_(models), session_(session().lifetime()) {}
+Blocks::Blocks(const std::vector<Allocation>& models) : models_(models), session_(session().lifetime()) {}
 
 // A request that the cache cannot meet is recorded, since it changes what is reserved.
 bool Blocks::pass_quietly(Device& device, const Move& move) {
@@ -36,7 +36,8 @@ void Blocks::take(Device& device, const Move& move) {
 
 c10::Storage Blocks::take_early(const Move& move, const VirtualStorage& like) {
   if (early_.insert(move.slot).second)
-    shared_[move.slot] = adopt_block(session().device(move.event.device).allocate_again(move.event, models_[move.slot], move.bytes), like);
+    shared_[move.slot] = adopt_block(
+        session().device(move.event.device).allocate_again(move.event, models_[move.slot], move.bytes), like);
   return shared_[move.slot];
 }
 
@@ -75,7 +76,8 @@ void pass_time_of(const Tape& tape, double factor) {
 }
 
 c10::Storage Blocks::share(Slot slot, const VirtualStorage& like) {
-  if (!allocations_.empty() && allocations_[slot] != kNone) shared_[slot] = adopt_block(std::exchange(allocations_[slot], kNone), like);
+  if (!allocations_.empty() && allocations_[slot] != kNone)
+    shared_[slot] = adopt_block(std::exchange(allocations_[slot], kNone), like);
   const auto found = shared_.find(slot);
   return found == shared_.end() ? c10::Storage() : found->second;
 }
@@ -91,7 +93,8 @@ void Blocks::release(Slot slot) {
   shared_.erase(slot);
   if (allocations_.empty() || allocations_[slot] == kNone) return;
   const Index card = models_[slot].device;
-  const Event event{.kind = EventKind::free, .phase = recorder().phase(), .stream = Streams::current(card), .device = card};
+  const Event event{
+      .kind = EventKind::free, .phase = recorder().phase(), .stream = Streams::current(card), .device = card};
   session().device(card).free_again(event, std::exchange(allocations_[slot], kNone));
 }
 
@@ -101,7 +104,8 @@ void Blocks::clear() {
   if (session_.expired()) return;
   for (Slot slot = 0; slot < std::ssize(allocations_); ++slot) {
     if (allocations_[slot] != kNone) release(slot);
-    if (unrecorded_[slot] != 0) session().device(models_[slot].device).allocator().free(std::exchange(unrecorded_[slot], 0));
+    if (unrecorded_[slot] != 0)
+      session().device(models_[slot].device).allocator().free(std::exchange(unrecorded_[slot], 0));
   }
 }
 

@@ -77,7 +77,7 @@ class Blocks {
 
   const std::vector<Allocation>& models_;
   std::weak_ptr<const void> session_;
-  std::vector<Index> allocations_;  ///< By slot. Empty until a tape is played.
+  std::vector<Index> allocations_;         ///< By slot. Empty until a tape is played.
   std::vector<std::uint64_t> unrecorded_;  ///< By slot: the addresses of passing blocks.
   ska::flat_hash_map<Slot, c10::Storage> shared_;
   ska::flat_hash_map<Slot, std::int64_t> sizes_;

@@ -61,7 +61,8 @@ void zero_lightly(const at::Tensor& tensor) {
   if (!tensor.is_non_overlapping_and_dense()) return;
   const std::span bytes(static_cast<char*>(tensor.mutable_data_ptr()), tensor.nbytes());
   const auto page = static_cast<std::size_t>(getpagesize());
-  const std::size_t head = std::min((page - (reinterpret_cast<std::uintptr_t>(bytes.data()) % page)) % page, bytes.size());
+  const std::size_t head =
+      std::min((page - (reinterpret_cast<std::uintptr_t>(bytes.data()) % page)) % page, bytes.size());
   const std::size_t pages = (bytes.size() - head) / page * page;
   std::ranges::fill(bytes.first(head), 0);
   madvise(bytes.subspan(head).data(), pages, MADV_DONTNEED);

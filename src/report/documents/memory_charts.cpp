@@ -125,7 +125,8 @@ std::pair<Step, std::size_t> step_to_draw(const Estimate& estimate) {
   if (!place) return {{0, recording.events.size()}, memory.peak.event};
   for (std::size_t other = recording.steps.size(); !recording.steps[*place].is_whole && other-- > 0;) {
     const Step& step = recording.steps[other];
-    if (!step.is_whole || static_cast<double>(memory.step_peaks_bytes[other]) < kAlike * static_cast<double>(memory.peak_allocated_bytes))
+    if (!step.is_whole ||
+        static_cast<double>(memory.step_peaks_bytes[other]) < kAlike * static_cast<double>(memory.peak_allocated_bytes))
       continue;
     MemorySample highest;
     sample_memory(recording, step, [&](const MemorySample& each) {
@@ -186,7 +187,8 @@ Json course_chart(const Estimate& estimate) {
   const Course& course = *recording.course;
   Json points = Json::array();
   for (const CoursePoint& point : course.points)
-    points.push_back({point.step, point.seconds, to_string(point.activity), point.allocated_bytes, point.reserved_bytes});
+    points.push_back(
+        {point.step, point.seconds, to_string(point.activity), point.allocated_bytes, point.reserved_bytes});
   const auto& failure = recording.out_of_memory;
   return {{"kind", "course"},
           {"steps", course.steps + course.omitted_steps},

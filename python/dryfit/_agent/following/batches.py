@@ -45,8 +45,9 @@ class Batch(NamedTuple):
     @property
     def work(self) -> int:
         """In rows, of which an image counts for many."""
-        floats = sum(each.nbytes for each in self.tensors if each.layout == torch.strided and each.is_floating_point())
-        return 8 + (self.sizes[0] if self.sizes else 0) + floats // 1024
+        dense = (each for each in self.tensors if each.layout == torch.strided)
+        size = sum(each.nbytes for each in dense if each.is_floating_point() or each.dtype == torch.uint8)
+        return 8 + (self.sizes[0] if self.sizes else 0) + size // 1024
 
     def kept(self) -> "Batch":
         """A copy whose large tensors take no memory."""
@@ -61,7 +62,9 @@ class Batch(NamedTuple):
         """A copy for the script, which may take it apart."""
         for each in filter(_is_large, self.tensors):
             _C.leave_without_contents(each)
-        return _copy_with(self.value, {id(each): each.detach() if _is_large(each) else _clone(each) for each in self.tensors})
+        return _copy_with(
+            self.value, {id(each): each.detach() if _is_large(each) else _clone(each) for each in self.tensors}
+        )
 
 
 def _clone(tensor: torch.Tensor) -> torch.Tensor:
@@ -113,6 +116,14 @@ class Batches:
     def have_a_limit(self) -> bool:
         return self._times_at_most >= _TIMES_AT_A_LIMIT
 
+    @property
+    def end_in_the_largest_row(self) -> bool:
+        """A short last batch has it, so that a full one of a shuffled pass may be larger than all."""
+        kept = self.kept or {}
+        rows = {group: each.elements / max(each.sizes[0] if each.sizes else 1, 1) for group, each in kept.items()}
+        last = rows.pop(self.order[-1], 0) if self.order and self.order.count(self.order[-1]) == 1 else 0
+        return bool(rows) and last > _ALIKE * max(rows.values())
+
     def largest(self) -> list[Batch]:
         kept = list((self.kept or {}).values())
         most = (max(kept, key=lambda each: each.elements), max(kept, key=lambda each: each.pairs)) if kept else ()
@@ -134,7 +145,9 @@ class Batches:
         if self._has_hidden_rows is None:
             count, largest = len(loader.dataset), self.largest()[0]  # type: ignore[arg-type]
             rows = [count - 1, *random.Random(0).choices(range(count), k=_ROWS_TRIED)]
-            row_limit = _ALIKE * largest.elements / (largest.sizes[0] if loader._auto_collation and largest.sizes else 1)
+            row_limit = (
+                _ALIKE * largest.elements / (largest.sizes[0] if loader._auto_collation and largest.sizes else 1)
+            )
             tried = (self.fetch(loader, [row]) for row in rows)
             self._has_hidden_rows = any(each is None or each.elements > row_limit for each in tried)
         return self._has_hidden_rows

@@ -20,7 +20,14 @@ from dryfit._agent.following.expressions import UNKNOWN, Expression, expressions
 
 _Place = tuple[types.CodeType, int]
 # Code that is given only these, and Python's own, can neither reach the GPU nor change a size.
-_HARMLESS_PACKAGES = ("tqdm", "wandb", "tensorboardX", "torch.utils.tensorboard", "torch.distributed.distributed_c10d")
+_HARMLESS_PACKAGES = (
+    "numpy",
+    "tqdm",
+    "wandb",
+    "tensorboardX",
+    "torch.utils.tensorboard",
+    "torch.distributed.distributed_c10d",
+)
 
 
 def _number_in(value: Any) -> Any:
@@ -36,13 +43,20 @@ def _number_in(value: Any) -> Any:
 
 
 def _is_clock(value: Any) -> bool:
-    return callable(value) and (getattr(value, "__module__", "") == "time" or getattr(value, "__self__", None) is datetime.datetime)
+    return callable(value) and (
+        getattr(value, "__module__", "") == "time" or getattr(value, "__self__", None) is datetime.datetime
+    )
 
 
 def _is_harmless(value: Any) -> bool:
     if isinstance(value, list | tuple | dict):
         return all(map(_is_harmless, itertools.islice(value.values() if isinstance(value, dict) else value, 8)))
-    value = getattr(value, "__self__", None) if isinstance(value, types.MethodType | types.BuiltinMethodType) and not isinstance(value.__self__, types.ModuleType | None) else value
+    value = (
+        getattr(value, "__self__", None)
+        if isinstance(value, types.MethodType | types.BuiltinMethodType)
+        and not isinstance(value.__self__, types.ModuleType | None)
+        else value
+    )
     if isinstance(value, torch.Tensor):
         return value.numel() == 1 and value.is_floating_point()
     is_named = isinstance(value, types.FunctionType | types.BuiltinFunctionType | type)
@@ -96,9 +110,15 @@ class Branches:
     def offsets_in(self, frame: types.FrameType) -> list[int] | None:
         """None for a library's code that neither runs the loop nor knows of torch."""
         code, scope = frame.f_code, frame.f_globals
-        if not (_errors.is_users(code.co_filename) or _package_of(frame) in self._packages or any(each is torch for each in scope.values())):
+        if not (
+            _errors.is_users(code.co_filename)
+            or _package_of(frame) in self._packages
+            or any(each is torch for each in scope.values())
+        ):
             return None
-        self._ends[code] = {each.end.offset: each for each in expressions_in(code, code.co_filename).values() if each.paths}
+        self._ends[code] = {
+            each.end.offset: each for each in expressions_in(code, code.co_filename).values() if each.paths
+        }
         return list(self._ends[code])
 
     def observe(self, frame: types.FrameType, offset: int) -> bool:
@@ -109,7 +129,12 @@ class Branches:
         expression = seen.expression
         values = values_in(frame, expression.paths)
         before, seen.numbers = seen.numbers, list(map(_number_in, values))
-        called = [self._counting_functions[each.__code__] for each in values if isinstance(each, types.FunctionType | types.MethodType) and getattr(each, "__code__", None) in self._counting_functions]
+        called = [
+            self._counting_functions[each.__code__]
+            for each in values
+            if isinstance(each, types.FunctionType | types.MethodType)
+            and getattr(each, "__code__", None) in self._counting_functions
+        ]
         uses_flag = any(called) or any((code, path[0]) in self._flags for path in expression.paths)
         seen.counts = uses_flag or bool(called) or before not in (None, seen.numbers) or any(map(_is_clock, values))
         if not seen.counts:
@@ -117,10 +142,11 @@ class Branches:
         # An array's rows are all alike, and a list's items need not be.
         has_items = any(hasattr(type(value), "__getitem__") and not hasattr(value, "shape") for value in values)
         seen.is_stepwise = uses_flag or expression.is_stepwise or (expression.looks_up and has_items)
-        if "RETURN" in expression.end.opname:
+        if expression.is_returned:
             self._counting_functions[code] = seen.is_stepwise or self._counting_functions.get(code, False)
-        if seen.is_stepwise and expression.stored_name:
-            self._flags.add((code, expression.stored_name))
+        if seen.is_stepwise and (name := expression.stored_name):
+            is_collected = isinstance(dict(zip(expression.paths, values, strict=True)).get((name,)), list)
+            self._flags.update(() if is_collected else [(code, name)])
         everything = expressions_in(code, code.co_filename)
         wanted = self._unseen(code, expression.successors) if expression.is_branch else [expression]
         seen.harmful = {each.start: self._is_harmful(frame, everything[each.start]) for each in wanted}
@@ -137,7 +163,7 @@ class Branches:
                 waits = any(seen.harmful.get(each.start, True) for each in self._other_way(seen.code, expression))
             else:
                 # What is stored or returned is looked at where it is used.
-                is_passed_on = expression.stored_name or "RETURN" in expression.end.opname
+                is_passed_on = expression.stored_name or expression.is_returned
                 waits = seen.is_stepwise and not is_passed_on and seen.harmful[expression.start]
             if waits:
                 lines.append((not _errors.is_users(seen.code.co_filename), _place_of(seen.code, expression.line)))
@@ -161,7 +187,9 @@ class Branches:
                 has_run = any(each.start <= offset <= each.end.offset for offset in seen)
                 is_loop = each.end.opname == "FOR_ITER"
                 # A loop whose rounds were not watched, such as a sweep, may do anything in a later one.
-                if (is_loop and each.end.offset not in seen and each.start <= frame.f_lasti) or (not has_run and self._is_harmful(frame, each)):
+                if (is_loop and each.end.offset not in seen and each.start <= frame.f_lasti) or (
+                    not has_run and self._is_harmful(frame, each)
+                ):
                     return _place_of(code, each.line)
                 is_settled = each.is_branch and each.end.offset in seen
                 ways = [way for way in each.successors if not is_settled or way in seen]
@@ -195,6 +223,8 @@ class Branches:
             [old] = values_in(frame, [(expression.stored_name,)])
             if old is not UNKNOWN and not isinstance(old, float | str | datetime.datetime):
                 return True
-        elif name.startswith("STORE_") or (expression.has_value and not name.startswith(("POP_", "RAISE", "FOR_", "GET_"))):
+        elif name.startswith("STORE_") or (
+            expression.has_value and not name.startswith(("POP_", "RAISE", "FOR_", "GET_"))
+        ):
             return True  # It gives a value to other code.
         return not all(map(_is_harmless, values_in(frame, expression.paths)))

@@ -31,7 +31,9 @@ def _skip_idle_ranges(patches: Patches) -> None:
     kind = profiler.record_function
     enter, leave = kind.__enter__, kind.__exit__
     patches.set(kind, "__enter__", lambda self: enter(self) if profiler._is_profiler_enabled else self, exactly=True)
-    patches.set(kind, "__exit__", lambda self, *error: None if self.record is None else leave(self, *error), exactly=True)
+    patches.set(
+        kind, "__exit__", lambda self, *error: None if self.record is None else leave(self, *error), exactly=True
+    )
 
 
 class Calls:
@@ -134,7 +136,9 @@ class Calls:
         update = getattr(kind.step, "__wrapped__", None)
         is_torchs = update is not None and str(inspect.unwrap(update).__module__).startswith("torch.optim.")
         if is_torchs and update not in self._updates:
-            self._updates.add(ours := functools.wraps(update)(lambda *args, **kwargs: self._update(update, *args, **kwargs)))
+            self._updates.add(
+                ours := functools.wraps(update)(lambda *args, **kwargs: self._update(update, *args, **kwargs))
+            )
             hooked = kind.profile_hook_step(ours)
             vars(hooked)["hooked"] = True
             self._process.patches.create(kind, "step", hooked)

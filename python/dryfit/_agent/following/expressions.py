@@ -26,7 +26,7 @@ Path = tuple[Any, ...]
 class Expression(NamedTuple):
     start: int
     end: dis.Instruction
-    """What takes its value: a jump, a store, a return."""
+    """A jump, a store, a return, or whatever comes before a jump's target."""
     following: int | None
     line: int
     paths: list[Path]
@@ -34,6 +34,8 @@ class Expression(NamedTuple):
     """It compares or divides, so its value can stay the same for long while a counter in it goes on."""
     looks_up: bool
     has_value: bool
+    taker: dis.Instruction
+    """What takes its value. The parts of `a or b` have the same."""
 
     @property
     def is_branch(self) -> bool:
@@ -41,8 +43,12 @@ class Expression(NamedTuple):
 
     @property
     def stored_name(self) -> str | None:
-        is_variable = self.end.opname in ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
-        return self.end.argval if is_variable else None
+        is_variable = self.taker.opname in ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
+        return self.taker.argval if is_variable else None
+
+    @property
+    def is_returned(self) -> bool:
+        return "RETURN" in self.taker.opname
 
     @property
     def successors(self) -> list[int]:
@@ -81,15 +87,27 @@ def expressions_in(code: CodeType, _file: str) -> dict[int, Expression]:
         has_value |= name.startswith(("LOAD_", "RETURN_CONST")) and each.argval is not None
         if name.startswith(_ENDS) or "_JUMP_" in name or after is None or after.is_jump_target:
             line = (each.positions and each.positions.lineno) or code.co_firstlineno
-            found[start] = Expression(start, each, after and after.offset, line, paths, is_stepwise, looks_up, has_value)
+            found[start] = Expression(
+                start, each, after and after.offset, line, paths, is_stepwise, looks_up, has_value, each
+            )
             start, paths = after.offset if after else 0, []
             is_stepwise = looks_up = has_value = in_path = False
+    for start, part in reversed(found.items()):
+        passes_value = not part.is_branch and (
+            part.end.opname == "JUMP_FORWARD" or not part.end.opname.startswith(_ENDS)
+        )
+        if passes_value and part.successors and (last := found[part.successors[-1]]).start == last.end.offset:
+            found[start] = part._replace(taker=last.taker)
     return found
 
 
 def values_in(frame: FrameType, paths: list[Path]) -> list[Any]:
     # Code that asks for its own variables holds the dictionary that reading them here would change.
-    own = {} if {"locals", "vars"} & set(frame.f_code.co_names) and frame.f_code.co_flags & inspect.CO_OPTIMIZED else frame.f_locals
+    own = (
+        {}
+        if {"locals", "vars"} & set(frame.f_code.co_names) and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+        else frame.f_locals
+    )
     scopes = (own, frame.f_globals, frame.f_builtins)
     values = [next((scope[path[0]] for scope in scopes if path[0] in scope), UNKNOWN) for path in paths]
     # Before Python 3.13 the frame keeps this copy of its variables, which would keep their tensors alive.

@@ -29,7 +29,7 @@ class Follower:
     def __init__(self, process: Process, front: Front, chronicle: _C.Chronicle) -> None:
         self.process, self._front, self.chronicle, self.steps = process, front, chronicle, front.steps
         self.has_other_ranks = front.gpu.job.world_size > 1
-        self.calls_made = 0
+        self.calls_made = self._calls_at_last_step = 0
         self.wants_to_stop = False
         self._cap_seconds: float = process.settings["look_ahead_seconds"]
         self._skips_until: int | None = process.settings["skips_until_step"]
@@ -68,13 +68,13 @@ class Follower:
     def before_call(self, rounds: int) -> None:
         """Before each call of a model from outside any. `rounds` counts those from one place since the last step."""
         self.calls_made += 1
-        if rounds < 8 or rounds % 4 or not self.is_own_thread():
+        if not self.is_own_thread():
             return
-        if rounds >= _MANY_CALLS:
+        if (self.calls_made - self._calls_at_last_step) % _MANY_CALLS == 0:
             self._look(is_between_steps=True)
             if self.wants_to_stop and self.should_stop():
                 self.process.stop()
-        if self._may_shorten():
+        if rounds >= 8 and rounds % 4 == 0 and self._may_shorten():
             self.chronicle.shorten(True)
 
     def after_step(self, extends_last: bool) -> None:
@@ -82,7 +82,7 @@ class Follower:
             return
         if not extends_last:
             self.calls.end_step()
-        done = self.steps.done
+        done, self._calls_at_last_step = self.steps.done, self.calls_made
         if self._is_studying:
             _C.set_traced_step(done)
         self._steps_watched += self._is_studying and not extends_last
@@ -168,7 +168,9 @@ class Follower:
             self.wants_to_stop = True
         if self._progress.is_due(seconds):
             step, peak = done + self.chronicle.omitted_steps, self.chronicle.peak_bytes
-            self._progress.show(seconds, _C.describe_progress(step, left, peak, self._pacer.seconds_left(seconds, left)))
+            self._progress.show(
+                seconds, _C.describe_progress(step, left, peak, self._pacer.seconds_left(seconds, left))
+            )
 
     def _judge(self) -> None:
         can_shorten = self.chronicle.can_shorten() and not self._keeps_step() and self._skips_until is None

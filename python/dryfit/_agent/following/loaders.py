@@ -115,7 +115,10 @@ class Pass:
         batch = self._batches.add(_C.call_untraced(next, real))
         self._loaders.work += batch.work
         record, read = self._source.record, len(self._batches.order)
-        record.batches_read, record.real_batches = max(record.batches_read, read), max(self._length, record.real_batches)
+        record.batches_read, record.real_batches = (
+            max(record.batches_read, read),
+            max(self._length, record.real_batches),
+        )
         self._batches.is_complete = read == self._length
         return batch
 
@@ -152,7 +155,11 @@ class Pass:
                     self._read(self._real)
             if batches.is_complete or self._is_settled():
                 self._real = None
-        if self._real is not None and not (batches.is_complete or self._source.was_read) and (batches.vary or self._length):
+        if (
+            self._real is not None
+            and not (batches.is_complete or self._source.was_read)
+            and (batches.vary or self._length)
+        ):
             self._loaders.unread = (len(batches.order), self._length)
         if not batches.vary or not batches.kept:
             return
@@ -168,7 +175,7 @@ class Pass:
             self._loop.batches_left = None
         batches, source = self._batches, self._source
         budget = _VARYING_ROWS_READ_AGAIN if batches.vary else _ROWS_READ_AGAIN
-        is_known = self._real is None or batches.is_complete
+        is_known = (self._real is None or batches.is_complete) and not batches.end_in_the_largest_row
         source.was_read |= is_known
         is_worth_it = self._real is None or self._loaders.work > budget or self._follower.chronicle.has_shortened
         if source.sample is None and is_known and is_worth_it and self._can_be_served():
@@ -176,7 +183,9 @@ class Pass:
 
 
 def _shape_of(batch: Batch) -> str:
-    return "x".join(map(str, max((each.shape for each in batch.tensors), key=lambda each: each.numel(), default=batch.sizes)))
+    return "x".join(
+        map(str, max((each.shape for each in batch.tensors), key=lambda each: each.numel(), default=batch.sizes))
+    )
 
 
 def _sample_of(loader: DataLoader[Any], batches: Batches) -> Any:

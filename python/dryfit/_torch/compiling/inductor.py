@@ -62,7 +62,13 @@ def _uses_the_gpu(graph: torch.fx.GraphModule, inputs: Any) -> bool:
 
 
 class _Backend:
-    def __init__(self, gpu: _C.VirtualGpu, tracker: origins.Tracker, warn: Callable[[str], None], note_time: Callable[[float], None]) -> None:
+    def __init__(
+        self,
+        gpu: _C.VirtualGpu,
+        tracker: origins.Tracker,
+        warn: Callable[[str], None],
+        note_time: Callable[[float], None],
+    ) -> None:
         self._gpu, self._tracker, self._warn, self._note_time = gpu, tracker, warn, note_time
         self._is_compiling = False
 
@@ -134,7 +140,13 @@ def _stay_on_the_virtual_gpu(patches: Patches) -> None:
     patches.set(device_interface, "caching_worker_device_properties", {})
 
 
-def install(patches: Patches, gpu: _C.VirtualGpu, modules: ModuleTracker, warn: Callable[[str], None], note_time: Callable[[float], None]) -> None:
+def install(
+    patches: Patches,
+    gpu: _C.VirtualGpu,
+    modules: ModuleTracker,
+    warn: Callable[[str], None],
+    note_time: Callable[[float], None],
+) -> None:
     caches.install(patches, gpu)
     warnings.filterwarnings("ignore", "TRITON_DEFAULT_FP_FUSION")  # It is about building kernels, and none is built.
     patches.enter_context(config.patch(_SETTINGS))
