@@ -28,7 +28,7 @@ for _ in range(int(sys.argv[1])):
     optimizer.step()
 """
 TRAINER = """
-config = LlamaConfig(128256, 4096, 14336, 32, 32, 8)
+config = LlamaConfig(vocab_size=128256, intermediate_size=14336, num_key_value_heads=8)
 model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
 rows = lambda count: [dict.fromkeys(("input_ids", "labels"), torch.ones(1024, dtype=torch.long))] * count
 arguments = TrainingArguments(

@@ -23,6 +23,7 @@ struct SeenCode {
   std::optional<bool> is_traced;  // Asked for when it first runs under the watcher.
   std::vector<bool> has_run;      // By offset.
   ska::flat_hash_map<int, Watch> watches;
+  std::optional<bool> returns_only_floats;
 };
 
 struct Interpreter {
@@ -30,6 +31,7 @@ struct Interpreter {
   ska::flat_hash_set<std::uint64_t> places;
   py::object is_model_code;  // Some frames have no built-ins, so nothing can be imported under them.
   py::object watcher;
+  ska::flat_hash_set<const SeenCode*> only;  // Empty for all.
   std::int64_t step = 0;
   getiterfunc iterate_range = nullptr;
   std::function<void(std::shared_ptr<steps::Loop>)> on_loop;
@@ -72,12 +74,14 @@ std::uint64_t with_line(std::uint64_t hash, const SeenCode& code, PyFrameObject*
 
 void trace_instructions(SeenCode& code, PyFrameObject* raw) {
   const py::handle frame(reinterpret_cast<PyObject*>(raw));
-  if (!code.is_traced) {
+  const bool is_wanted = interpreter().only.empty() || interpreter().only.count(&code) > 0;
+  if (is_wanted && !code.is_traced) {
     const py::object offsets = interpreter().watcher.attr("offsets_in")(frame);
     code.is_traced = !offsets.is_none();
     for (const py::handle offset : *code.is_traced ? offsets : py::list()) code.watches[offset.cast<int>()] = {};
   }
-  if (*code.is_traced) frame.attr("f_trace_opcodes") = true;
+  const bool traces = is_wanted && code.is_traced == true;
+  if (traces || PyFrame_GetLasti(raw) > 0) frame.attr("f_trace_opcodes") = traces;
 }
 
 // A counter shows in a few steps in a row. After those, only one that moves slowly is left to find.
@@ -95,11 +99,15 @@ void observe(SeenCode& code, PyFrameObject* frame) {
     code.watches.erase(offset);
 }
 
-int trace(PyObject* /*unused*/, PyFrameObject* frame, int what, PyObject* /*argument*/) {
-  if (what != PyTrace_CALL && what != PyTrace_OPCODE) return 0;
+int trace(PyObject* /*unused*/, PyFrameObject* frame, int what, PyObject* result) {
+  if (what == PyTrace_LINE || what == PyTrace_EXCEPTION) return 0;
   try {
-    if (SeenCode& code = code_in(frame); code.counts)
+    SeenCode& code = code_in(frame);
+    if (what == PyTrace_RETURN) {
+      code.returns_only_floats = code.returns_only_floats != false && result != nullptr && PyFloat_Check(result);
+    } else if (code.counts) {
       (what == PyTrace_CALL ? trace_instructions : observe)(code, frame);
+    }
     return 0;
   } catch (py::error_already_set& error) {
     error.restore();
@@ -172,16 +180,18 @@ void bind_running_code(py::module_& module) {
   module.def("running_place", running_place);
   module.def(
       "trace_code",
-      [](py::object watcher) {
+      [](py::object watcher, const py::iterable& only) {
+        interpreter().only.clear();
+        for (const py::handle code : only) interpreter().only.insert(&seen_code(code));
         interpreter().watcher = std::move(watcher);
         const bool traces = !interpreter().watcher.is_none();
         if (traces) for_each_frame(trace_instructions);
         PyEval_SetTrace(traces ? trace : nullptr, nullptr);
       },
-      py::arg("watcher"),
-      "Notes each instruction that runs. Before those of `watcher.offsets_in`, it calls `watcher.observe` now and "
-      "then, "
-      "until that returns True. None stops.");
+      py::arg("watcher"), py::arg("only") = py::tuple(),
+      "Notes each instruction that runs, in all code or `only` in some. Before those of `watcher.offsets_in`, it calls "
+      "`watcher.observe` now and then, until that returns True. None stops.");
+  module.def("returns_only_floats", [](const py::handle& code) { return seen_code(code).returns_only_floats == true; });
   module.def("set_traced_step", [](std::int64_t step) { interpreter().step = step; });
   module.def("call_untraced", [](const py::function& function, const py::args& arguments) {
     PyThreadState_EnterTracing(PyThreadState_Get());

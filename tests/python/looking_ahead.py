@@ -53,9 +53,12 @@ def look(tmp_path, monkeypatch):
     monkeypatch.setattr(
         follower, "_real_seconds", lambda: SECONDS_AN_EVENT * (_C.event_position() + 10 * next(readings))
     )
-    frames = branches._running_frames
-    outside = lambda frame: frame.f_code.co_filename != __file__
-    monkeypatch.setattr(branches, "_running_frames", lambda: list(itertools.takewhile(outside, frames())))
+    all_frames = branches._running_frames
+
+    def frames_of_the_script():
+        return list(itertools.takewhile(lambda frame: frame.f_code.co_filename != __file__, all_frames()[1:]))
+
+    monkeypatch.setattr(branches, "_running_frames", frames_of_the_script)
     monkeypatch.setattr(follower, "ask", lambda *_, **__: None)
 
     def run(body, gpu="t4", seconds=60, steps=3, **options):

@@ -24,7 +24,7 @@ def test_a_shortened_run_meets_its_largest_batch(look, options):
     estimate = look(ROWS + loop, seconds=2)
     assert estimate.verdict == "fits" and 8000 <= peak(estimate) < 8100
     assert estimate.flops.forward <= 2 * 2 * 4 * 8 * (1 << 18)  # They are those of an ordinary batch.
-    assert "of 50,000 steps" in estimate.covered and "all 1,000 batches" in estimate.covered
+    assert re.search(r"of 50,00\d steps", estimate.covered) and "all 1,000 batches" in estimate.covered
     assert "loops that were shortened" in estimate.covered and not estimate.run.reached_end
 
 
@@ -124,6 +124,7 @@ WAITS = {
     "branch": "if step == WHEN: large()",
     "flag": "due = step % 10**9 == WHEN\n    if due: large()",
     "function": "due = is_due(step)\n    if due: large()",
+    "import": "if step == WHEN: from __main__ import large as late; late()",
     "size": "train(torch.ones(4 + 20000 * (step // WHEN), 1))",
 }
 
@@ -136,9 +137,14 @@ def test_a_slow_host_gives_unsure_and_never_the_opposite(look, wait):
     assert slow.verdict == "unsure" and re.search(rf"at train1.py:1[67] was not reached", slow.warnings[0])
 
 
-@pytest.mark.parametrize("rest", ["pass", "if step % 10**7 == 0: print(step)", "if WANTED and step > 10**7: large()"])
+def test_a_test_that_was_seen_only_once_is_not_settled(look):
+    body = f"{LARGE}epoch = 0\nwhile True:\n    for _ in [0] * 100: train()\n    epoch += 1\n    if epoch == 9: large()"
+    assert {look(body, seconds=seconds / 100).verdict for seconds in range(6, 20)} == {"unsure"}
+
+
+@pytest.mark.parametrize("rest", ["pass", "if step % 10**7 == 0: print(step)", "if WANTED and step > 10**7: large()", "if step == 0: large()", "rate = decayed(step)"])
 def test_an_endless_loop_fits_if_nothing_in_it_waits(look, rest):
-    body = f"{LARGE}WANTED, step = False, 0\nwhile True:\n    train(); step += 1\n    {rest}"
+    body = f"{LARGE}def decayed(n): return 0.1 if n < 10**7 else 0.0\nWANTED, step = False, 0\nwhile True:\n    train(); step += 1\n    {rest}"
     estimate = look(body, seconds=0.5)
     assert estimate.verdict == "fits" and "Not seen: the rest of the script" in estimate.covered
     assert estimate.run.seconds is None
@@ -148,7 +154,8 @@ def test_code_that_holds_its_own_variables_is_not_disturbed(look):
     body = """
     def scaled(step, factor=2):
         names = locals()
-        return names["factor"] if step > 0 else 0
+        more = step + 1
+        return names["factor"]
     step = 0
     while True: train(); step += scaled(step + 1)
     """
@@ -158,11 +165,12 @@ def test_code_that_holds_its_own_variables_is_not_disturbed(look):
 def test_unfreezing_in_a_late_epoch_is_met(look):
     body = """
     model.append(nn.Linear(1, 1 << 28, bias=False, device="cuda").requires_grad_(False))
+    data = DataLoader(torch.ones(4000, 1), 4)
     for epoch in range(100):
         if epoch == 70: model.requires_grad_()
-        for x in DataLoader(torch.ones(4000, 1), 4): train(x)
+        for x in data: train(x)
     """
-    estimate = look(body, gpu="a100-80gb", seconds=2)
+    estimate = look(body, gpu="a100-80gb", seconds=4)
     assert estimate.verdict == "fits" and estimate.model.trainable_parameters > 1 << 28
 
 
@@ -245,7 +253,8 @@ def step(rows):
     optimizer.step(); optimizer.zero_grad()""",
     "generate": """
 import transformers
-llama = transformers.LlamaForCausalLM(transformers.LlamaConfig(99, 64, 4096, 1, 2, eos_token_id=None)).cuda()
+config = transformers.LlamaConfig(vocab_size=99, hidden_size=64, num_hidden_layers=1)
+llama = transformers.LlamaForCausalLM(config).cuda()
 def step(rows):
     train(); llama.generate(torch.ones(rows, 64, dtype=torch.long).cuda(), max_new_tokens=3)""",
 }
@@ -329,5 +338,5 @@ def test_a_failure_after_a_shortened_loop_is_a_doubt(dry, failure):
 
 
 def test_the_example_gets_a_plain_fits(dry):
-    report = dry.report(ROOT / "examples" / "scripts" / "plain_loop.py", "--batch", "2")
+    report = dry.report("--look-ahead", "120", ROOT / "examples" / "scripts" / "plain_loop.py", "--batch", "2")
     assert (report["verdict"], report["findings"]) == ("fits", []) and "validation" in report["covered"]

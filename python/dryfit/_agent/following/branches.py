@@ -16,18 +16,11 @@ from typing import Any
 import torch
 
 from dryfit import _C, _errors
-from dryfit._agent.following.expressions import UNKNOWN, Expression, expressions_in, values_in
+from dryfit._agent.following.expressions import Expression, expressions_in, values_in
+from dryfit._agent.following.harm import is_clock, is_harmful
 
 _Place = tuple[types.CodeType, int]
-# Code that is given only these, and Python's own, can neither reach the GPU nor change a size.
-_HARMLESS_PACKAGES = (
-    "numpy",
-    "tqdm",
-    "wandb",
-    "tensorboardX",
-    "torch.utils.tensorboard",
-    "torch.distributed.distributed_c10d",
-)
+_TIMES_RECEDING = 3
 
 
 def _number_in(value: Any) -> Any:
@@ -40,29 +33,6 @@ def _number_in(value: Any) -> Any:
         known = _C.known_values(value) if _C.has_contents(value.untyped_storage()) or value.is_cuda else None
         return None if known is None else known.item()
     return repr(value) if isinstance(value, itertools.count) else None
-
-
-def _is_clock(value: Any) -> bool:
-    return callable(value) and (
-        getattr(value, "__module__", "") == "time" or getattr(value, "__self__", None) is datetime.datetime
-    )
-
-
-def _is_harmless(value: Any) -> bool:
-    if isinstance(value, list | tuple | dict):
-        return all(map(_is_harmless, itertools.islice(value.values() if isinstance(value, dict) else value, 8)))
-    value = (
-        getattr(value, "__self__", None)
-        if isinstance(value, types.MethodType | types.BuiltinMethodType)
-        and not isinstance(value.__self__, types.ModuleType | None)
-        else value
-    )
-    if isinstance(value, torch.Tensor):
-        return value.numel() == 1 and value.is_floating_point()
-    is_named = isinstance(value, types.FunctionType | types.BuiltinFunctionType | type)
-    module = value.__name__ if isinstance(value, types.ModuleType) else (value if is_named else type(value)).__module__
-    is_pythons = str(module).partition(".")[0] in sys.stdlib_module_names and module != "functools"
-    return value is UNKNOWN or _is_clock(value) or is_pythons or str(module).startswith(_HARMLESS_PACKAGES)
 
 
 def _place_of(code: types.CodeType, line: int) -> str:
@@ -89,9 +59,20 @@ class _Sighting:
     def __init__(self, frame: types.FrameType, expression: Expression) -> None:
         self.code, self.expression = frame.f_code, expression
         self.numbers: list[Any] | None = None
-        self.counts = self.is_stepwise = False
+        self.counts = self.is_stepwise = self.was_compared = False
         self.harmful: dict[int, bool] = {}
         """For the expressions of its code that had not run when it was first seen to count."""
+        self.times_receding = 0
+
+    def recedes_from(self, before: list[Any] | None) -> bool:
+        """Whether it compares two numbers that have moved apart, so that any other outcome lies in the past."""
+        if (constants := self.expression.constants) is None or before is None or self.numbers is None:
+            return False
+        old, new = before + constants, self.numbers + constants
+        if len(new) != 2 or not all(isinstance(each, int) for each in old + new):
+            return False
+        old_gap, gap = old[0] - old[1], new[0] - new[1]
+        return bool(old_gap * gap >= 0 and abs(gap) > abs(old_gap))
 
 
 class Branches:
@@ -106,6 +87,11 @@ class Branches:
     def watch(self) -> None:
         self._packages |= running_packages()
         _C.trace_code(self)
+
+    def watch_only_what_waits(self) -> None:
+        """That costs less, and still shows a rare turn."""
+        waiting = {each.code for each in self._waiting()}
+        _C.trace_code(self if waiting else None, waiting)
 
     def offsets_in(self, frame: types.FrameType) -> list[int] | None:
         """None for a library's code that neither runs the loop nor knows of torch."""
@@ -122,13 +108,17 @@ class Branches:
         return list(self._ends[code])
 
     def observe(self, frame: types.FrameType, offset: int) -> bool:
-        """Returns whether the expression uses a counter."""
+        """Returns whether there is no more to learn of the expression."""
         code = frame.f_code
         if (seen := self._sightings.get((code, offset))) is None:
             seen = self._sightings[code, offset] = _Sighting(frame, self._ends[code][offset])
         expression = seen.expression
         values = values_in(frame, expression.paths)
         before, seen.numbers = seen.numbers, list(map(_number_in, values))
+        seen.was_compared = before is not None
+        if seen.recedes_from(before):
+            seen.times_receding += 1
+            return seen.times_receding == _TIMES_RECEDING
         called = [
             self._counting_functions[each.__code__]
             for each in values
@@ -136,38 +126,39 @@ class Branches:
             and getattr(each, "__code__", None) in self._counting_functions
         ]
         uses_flag = any(called) or any((code, path[0]) in self._flags for path in expression.paths)
-        seen.counts = uses_flag or bool(called) or before not in (None, seen.numbers) or any(map(_is_clock, values))
+        seen.counts = uses_flag or bool(called) or before not in (None, seen.numbers) or any(map(is_clock, values))
         if not seen.counts:
             return False
         # An array's rows are all alike, and a list's items need not be.
-        has_items = any(hasattr(type(value), "__getitem__") and not hasattr(value, "shape") for value in values)
+        read = values[:-1] if expression.end.opname in ("STORE_SUBSCR", "STORE_ATTR") else values
+        has_items = any(hasattr(type(value), "__getitem__") and not hasattr(value, "shape") for value in read)
         seen.is_stepwise = uses_flag or expression.is_stepwise or (expression.looks_up and has_items)
         if expression.is_returned:
-            self._counting_functions[code] = seen.is_stepwise or self._counting_functions.get(code, False)
+            self._counting_functions[code] = self._counting_functions.get(code, False) or (seen.is_stepwise and not _C.returns_only_floats(code))
         if seen.is_stepwise and (name := expression.stored_name):
             is_collected = isinstance(dict(zip(expression.paths, values, strict=True)).get((name,)), list)
             self._flags.update(() if is_collected else [(code, name)])
         everything = expressions_in(code, code.co_filename)
         wanted = self._unseen(code, expression.successors) if expression.is_branch else [expression]
-        seen.harmful = {each.start: self._is_harmful(frame, everything[each.start]) for each in wanted}
+        seen.harmful = {each.start: is_harmful(frame, everything[each.start]) for each in wanted}
         return True
 
     def find_waiting(self) -> str:
         """The line of a test of a counter that has gone only one way, and whose other way may matter."""
-        lines = []
-        for seen in self._sightings.values():
+        lines = [(not _errors.is_users(each.code.co_filename), _place_of(each.code, each.expression.line)) for each in self._waiting()]
+        return min(lines)[1] if lines else ""
+
+    def _waiting(self) -> Iterator[_Sighting]:
+        for seen in [each for each in self._sightings.values() if each.counts]:
             expression = seen.expression
-            if not seen.counts:
-                continue
             if expression.is_branch:
-                waits = any(seen.harmful.get(each.start, True) for each in self._other_way(seen.code, expression))
+                waits = any(seen.harmful.get(way.start, True) for way in self._other_way(seen.code, expression))
             else:
                 # What is stored or returned is looked at where it is used.
                 is_passed_on = expression.stored_name or expression.is_returned
                 waits = seen.is_stepwise and not is_passed_on and seen.harmful[expression.start]
             if waits:
-                lines.append((not _errors.is_users(seen.code.co_filename), _place_of(seen.code, expression.line)))
-        return min(lines)[1] if lines else ""
+                yield seen
 
     def may_leave_early(self) -> bool:
         """Whether a loop may end before its last round, at a test of a counter."""
@@ -188,10 +179,11 @@ class Branches:
                 is_loop = each.end.opname == "FOR_ITER"
                 # A loop whose rounds were not watched, such as a sweep, may do anything in a later one.
                 if (is_loop and each.end.offset not in seen and each.start <= frame.f_lasti) or (
-                    not has_run and self._is_harmful(frame, each)
+                    not has_run and is_harmful(frame, each)
                 ):
                     return _place_of(code, each.line)
-                is_settled = each.is_branch and each.end.offset in seen
+                sighting = self._sightings.get((code, each.end.offset))
+                is_settled = each.is_branch and sighting is not None and (sighting.was_compared or sighting.counts)
                 ways = [way for way in each.successors if not is_settled or way in seen]
                 waiting += [way for way in ways if way not in visited]
                 visited.update(ways)
@@ -215,16 +207,3 @@ class Branches:
                 yield each
                 waiting += [way for way in each.successors if way not in visited]
                 visited.update(each.successors)
-
-    @staticmethod
-    def _is_harmful(frame: types.FrameType, expression: Expression) -> bool:
-        name = expression.end.opname
-        if expression.stored_name:
-            [old] = values_in(frame, [(expression.stored_name,)])
-            if old is not UNKNOWN and not isinstance(old, float | str | datetime.datetime):
-                return True
-        elif name.startswith("STORE_") or (
-            expression.has_value and not name.startswith(("POP_", "RAISE", "FOR_", "GET_"))
-        ):
-            return True  # It gives a value to other code.
-        return not all(map(_is_harmless, values_in(frame, expression.paths)))

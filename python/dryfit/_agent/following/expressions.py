@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 UNKNOWN = object()
 _LOADS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF")
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _ENDS = ("STORE_", "POP_TOP", "RETURN_", "YIELD_VALUE", "FOR_ITER", "RAISE_VARARGS", "RERAISE", "JUMP_")
 _STEPWISE = ("%", "//", ">>", "&")
 
@@ -34,6 +35,8 @@ class Expression(NamedTuple):
     """It compares or divides, so its value can stay the same for long while a counter in it goes on."""
     looks_up: bool
     has_value: bool
+    constants: list[Any] | None
+    """Those of a bare comparison, such as `step < 100`. None for any other expression."""
     taker: dis.Instruction
     """What takes its value. The parts of `a or b` have the same."""
 
@@ -62,17 +65,24 @@ def _is_subscript(instruction: dis.Instruction) -> bool:
     return instruction.opname == "BINARY_SUBSCR" or instruction.argrepr == "[]"
 
 
+def _constants_compared(part: list[dis.Instruction]) -> list[Any] | None:
+    others = [each.opname for each in part[:-1] if not each.opname.startswith(("LOAD_", "EXTENDED_", "RESUME", "NOP"))]
+    return [each.argval for each in part if each.opname in _CONSTANTS] if others == ["COMPARE_OP"] else None
+
+
 @functools.cache
 def expressions_in(code: CodeType, _file: str) -> dict[int, Expression]:
     """By their first offset. The file is for the cache, since code compares equal whatever its file."""
     instructions = list(dis.get_instructions(code))
     found: dict[int, Expression] = {}
     paths: list[Path] = []
+    part: list[dis.Instruction] = []
     start = 0
-    is_stepwise = looks_up = has_value = in_path = False
+    is_stepwise = looks_up = has_value = has_text = in_path = False
     for before, each, after in zip([None, *instructions], instructions, [*instructions[1:], None], strict=False):
         name = each.opname
-        is_key = before is not None and before.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and _is_subscript(each)
+        part.append(each)
+        is_key = before is not None and before.opname in _CONSTANTS and _is_subscript(each)
         if name in _LOADS or name.startswith("LOAD_FAST"):
             paths += [(variable,) for variable in (each.argval if isinstance(each.argval, tuple) else [each.argval])]
             in_path = True
@@ -82,36 +92,35 @@ def expressions_in(code: CodeType, _file: str) -> dict[int, Expression]:
             paths[-1] += (Key(before.argval),)
         elif not (in_path and after is not None and name.startswith("LOAD_") and _is_subscript(after)):
             in_path = False
-            is_stepwise |= name in ("COMPARE_OP", "CONTAINS_OP") or (name == "BINARY_OP" and each.argrepr in _STEPWISE)
+            divides = name == "BINARY_OP" and each.argrepr in _STEPWISE and not (has_text and each.argrepr == "%")
+            is_stepwise |= divides or name in ("COMPARE_OP", "CONTAINS_OP")
             looks_up |= _is_subscript(each) and not is_key
+        if name == "IMPORT_NAME":
+            paths.append(("__import__",))
+        has_text |= name == "LOAD_CONST" and isinstance(each.argval, str) and "%" in each.argval
         has_value |= name.startswith(("LOAD_", "RETURN_CONST")) and each.argval is not None
         if name.startswith(_ENDS) or "_JUMP_" in name or after is None or after.is_jump_target:
             line = (each.positions and each.positions.lineno) or code.co_firstlineno
             found[start] = Expression(
-                start, each, after and after.offset, line, paths, is_stepwise, looks_up, has_value, each
+                start, each, after and after.offset, line, paths, is_stepwise, looks_up, has_value, _constants_compared(part), each
             )
-            start, paths = after.offset if after else 0, []
-            is_stepwise = looks_up = has_value = in_path = False
-    for start, part in reversed(found.items()):
-        passes_value = not part.is_branch and (
-            part.end.opname == "JUMP_FORWARD" or not part.end.opname.startswith(_ENDS)
-        )
-        if passes_value and part.successors and (last := found[part.successors[-1]]).start == last.end.offset:
-            found[start] = part._replace(taker=last.taker)
+            start, paths, part = after.offset if after else 0, [], []
+            is_stepwise = looks_up = has_value = has_text = in_path = False
+    for start, first in reversed(found.items()):
+        name = first.end.opname
+        passes_value = not first.is_branch and (name == "JUMP_FORWARD" or not name.startswith(_ENDS))
+        if passes_value and first.successors and (last := found[first.successors[-1]]).start == last.end.offset:
+            found[start] = first._replace(taker=last.taker)
     return found
 
 
 def values_in(frame: FrameType, paths: list[Path]) -> list[Any]:
-    # Code that asks for its own variables holds the dictionary that reading them here would change.
-    own = (
-        {}
-        if {"locals", "vars"} & set(frame.f_code.co_names) and frame.f_code.co_flags & inspect.CO_OPTIMIZED
-        else frame.f_locals
-    )
+    own, code = frame.f_locals, frame.f_code
     scopes = (own, frame.f_globals, frame.f_builtins)
     values = [next((scope[path[0]] for scope in scopes if path[0] in scope), UNKNOWN) for path in paths]
     # Before Python 3.13 the frame keeps this copy of its variables, which would keep their tensors alive.
-    if type(own) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+    # Code that asks for its own variables holds that very copy.
+    if type(own) is dict and code.co_flags & inspect.CO_OPTIMIZED and not {"locals", "vars"} & set(code.co_names):
         own.clear()
     return [_follow(value, path[1:]) for value, path in zip(values, paths, strict=True)]
 

@@ -83,7 +83,7 @@ class Follower:
         if not extends_last:
             self.calls.end_step()
         done, self._calls_at_last_step = self.steps.done, self.calls_made
-        if self._is_studying:
+        if self._steps_watched or self._is_studying:
             _C.set_traced_step(done)
         self._steps_watched += self._is_studying and not extends_last
         self.calls.skips &= self._skips_until is None or done < self._skips_until
@@ -161,6 +161,7 @@ class Follower:
         self._next_look_seconds = seconds + _SECONDS_BETWEEN_LOOKS
         if order == _C.Order.study:
             self._is_studying = True
+            _C.set_traced_step(done)
             self._branches.watch()
         elif order == _C.Order.judge and not is_between_steps:
             self._judge()
@@ -179,7 +180,7 @@ class Follower:
         self.wants_to_stop |= not would_lose and not can_shorten
         if not self._pacer.is_studying:
             self._is_studying = False
-            _C.trace_code(None)
+            self._branches.watch_only_what_waits()
 
     def _find_doubts(self, *, is_stopping: bool) -> list[str]:
         """Why what is not run may differ from what was."""

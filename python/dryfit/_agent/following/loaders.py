@@ -51,7 +51,7 @@ class Pass:
         self._real, self._batches = real, source.batches
         self._length = _length(loader)
         self._loop = self._follower.chronicle.begin_pass(self._length) if self._length else None
-        self._given = 0
+        self._given = self._given_early = 0
         self._calls, self._backward_passes = self._follower.calls_made, self._follower.steps.backward_passes
         self._first_step = self._follower.steps.done
         self._largest: Iterator[Batch] | None = None
@@ -75,9 +75,11 @@ class Pass:
         self._source.computes |= self._given > 0 and self._follower.calls_made > self._calls
         self._source.record.trains |= self._given > 0 and self._follower.steps.backward_passes > self._backward_passes
         loop = self._loop
-        if self._largest is None and self._follower.chronicle.has_shortened and self._source.computes:
+        has_begun = self._given > 0 or self._real is None
+        if self._largest is None and has_begun and self._follower.chronicle.has_shortened and self._source.computes:
             self._largest = self._bring_largest_forward()
         if self._largest is not None and (batch := next(self._largest, None)):
+            self._given_early += 1
             return batch.again()
         try:
             if loop is not None and loop.is_shortened:
@@ -89,7 +91,7 @@ class Pass:
         self._given += 1
         self._source.record.batches = max(self._source.record.batches, self._given)
         if loop is not None:
-            loop.batches_left = max(self._length - self._given, 0)
+            loop.batches_left = max(self._length - self._given - self._given_early, 0)
         return value
 
     def _take(self) -> Any:
