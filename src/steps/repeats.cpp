@@ -129,9 +129,10 @@ void Repeats::find_harmless_numbers(Kind& kind, const CallKey& key, std::uint64_
 void Repeats::learn(const CallKey& key, std::shared_ptr<const Learned> learned) {
   // To look at a call of so few operations costs as much as to run it.
   constexpr std::int64_t kFewestOperations = 4;
+  const bool has_few_tensors = !key.sizes.empty() && key.sizes.size() < 32;
   Record& record = callers_[id_of(key.caller)];
   record.flaws_in_a_row = 0;
-  if (learned->operations > 0 && learned->operations < kFewestOperations && !key.sizes.empty() && steps_ > 2)
+  if (learned->operations > 0 && learned->operations < kFewestOperations && has_few_tensors && steps_ > 2)
     record.settled = Action::run;
   Kind& kind = kinds_[id_of(key)];
   kind.size_rules.reset();

@@ -74,6 +74,7 @@ _TORCH_ITSELF = [
     # following/
     Row("torch.optim:Optimizer", "_patch_step_function zero_grad"),
     Row("torch.nn", "Module.zero_grad utils.clip_grad_norm_ utils.clip_grad.clip_grad_norm_"),
+    Row("torch.nn", "Module.train utils.get_total_norm utils.clip_grads_with_norm_"),
     Row("torch.autograd.profiler:record_function", "__enter__ __exit__"),
     Row("torch", "clear_autocast_cache utils.data.DataLoader.__iter__"),
     # weights.py, checkpoints.py

@@ -21,6 +21,7 @@ from dryfit._agent.following.harm import is_clock, is_harmful
 
 _Place = tuple[types.CodeType, int]
 _TIMES_RECEDING = 3
+_ITEMS_COMPARED = 10_000
 
 
 def _number_in(value: Any) -> Any:
@@ -33,6 +34,15 @@ def _number_in(value: Any) -> Any:
         known = _C.known_values(value) if _C.has_contents(value.untyped_storage()) or value.is_cuda else None
         return None if known is None else known.item()
     return repr(value) if isinstance(value, itertools.count) else None
+
+
+def _has_unlike_items(value: Any) -> bool:
+    """An array's rows are all alike, and a list's items need not be."""
+    if isinstance(value, list | tuple | collections.deque) and value:
+        items = itertools.chain(itertools.islice(value, _ITEMS_COMPARED), itertools.islice(reversed(value), _ITEMS_COMPARED))
+        forms = {each.shape if isinstance(each, torch.Tensor) else float if isinstance(each, float) else id(each) for each in items}
+        return len(forms) > 1
+    return hasattr(type(value), "__getitem__") and not hasattr(value, "shape") and not isinstance(value, str)
 
 
 def _place_of(code: types.CodeType, line: int) -> str:
@@ -129,9 +139,8 @@ class Branches:
         seen.counts = uses_flag or bool(called) or before not in (None, seen.numbers) or any(map(is_clock, values))
         if not seen.counts:
             return False
-        # An array's rows are all alike, and a list's items need not be.
         read = values[:-1] if expression.end.opname in ("STORE_SUBSCR", "STORE_ATTR") else values
-        has_items = any(hasattr(type(value), "__getitem__") and not hasattr(value, "shape") for value in read)
+        has_items = any(map(_has_unlike_items, read))
         seen.is_stepwise = uses_flag or expression.is_stepwise or (expression.looks_up and has_items)
         if expression.is_returned:
             self._counting_functions[code] = self._counting_functions.get(code, False) or (seen.is_stepwise and not _C.returns_only_floats(code))

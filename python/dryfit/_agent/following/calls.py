@@ -58,6 +58,9 @@ class Calls:
             front.patches.wrap(torch._C, name, self._look_at_memory)
         for owner in (nn.utils, nn.utils.clip_grad):
             patches.wrap(owner, "clip_grad_norm_", self._clip)
+        for name in ("get_total_norm", "clip_grads_with_norm_"):
+            patches.wrap(nn.utils, name, self._clip)
+        patches.wrap(nn.Module, "train", self._keep_mode)
 
     def _is_free(self) -> bool:
         if torch.compiler.is_dynamo_compiling() or self._is_within_call or not self.skips:
@@ -189,12 +192,22 @@ class Calls:
             return zero(model, *args, **kwargs)
         return self._repeat(zero, model, (args, kwargs), lambda: zero(model, *args, **kwargs), _C.running_place())
 
-    def _clip(self, clip: Any, parameters: Any, *args: Any, **kwargs: Any) -> Any:
-        if not self._is_free():
-            return clip(parameters, *args, **kwargs)
-        weights = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
-        arguments = (weights, args, kwargs)
-        return self._repeat(clip, None, arguments, lambda: clip(weights, *args, **kwargs), _C.running_place())
+    def _keep_mode(self, train: Any, model: nn.Module, mode: bool = True) -> Any:
+        """Trainers set the mode in every step, which takes longer than a large model's skipped call."""
+        if not self._is_free() or model.training is not mode or not model._modules or self._front.steps.done < 3:
+            return train(model, mode)
+
+        def run() -> None:
+            train(model, mode)
+
+        self._repeat(model, model, mode, run, _C.running_place())
+        return model
+
+    def _clip(self, clip: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not self._is_free() or not args:
+            return clip(*args, **kwargs)
+        args = ([args[0]] if isinstance(args[0], torch.Tensor) else list(args[0]), *args[1:])
+        return self._repeat(clip, None, (args, kwargs), lambda: clip(*args, **kwargs), _C.running_place())
 
     def _look_at_memory(self, look: Any, /, *args: Any) -> Any:
         self._skipper.wake()
