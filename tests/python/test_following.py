@@ -134,7 +134,7 @@ def test_a_slow_host_gives_unsure_and_never_the_opposite(look, wait):
     body = f"{LARGE}def is_due(n): return n == WHEN\nstep = 0\nwhile True:\n    train(); step += 1\n    {WAITS[wait]}"
     assert look(body.replace("WHEN", "700")).verdict == "does-not-fit"
     slow = look(body.replace("WHEN", "700"), seconds=0.1)
-    assert slow.verdict == "unsure" and re.search(rf"at train1.py:1[67] was not reached", slow.warnings[0])
+    assert slow.verdict == "unsure" and re.search(r"at train1.py:1[67] was not reached", slow.warnings[0])
 
 
 def test_a_test_that_was_seen_only_once_is_not_settled(look):
@@ -142,9 +142,19 @@ def test_a_test_that_was_seen_only_once_is_not_settled(look):
     assert {look(body, seconds=seconds / 100).verdict for seconds in range(6, 20)} == {"unsure"}
 
 
-@pytest.mark.parametrize("rest", ["pass", "if step % 10**7 == 0: print(step)", "if WANTED and step > 10**7: large()", "if step == 0: large()", "rate = decayed(step)"])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "pass",
+        "if step % 10**7 == 0: print(step)",
+        "if WANTED and step > 10**7: large()",
+        "if step == 0: large()",
+        "rate = decayed(step)",
+    ],
+)
 def test_an_endless_loop_fits_if_nothing_in_it_waits(look, rest):
-    body = f"{LARGE}def decayed(n): return 0.1 if n < 10**7 else 0.0\nWANTED, step = False, 0\nwhile True:\n    train(); step += 1\n    {rest}"
+    body = f"{LARGE}def decayed(n): return 0.1 if n < 10**7 else 0.0\n"
+    body += f"WANTED, step = False, 0\nwhile True:\n    train(); step += 1\n    {rest}"
     estimate = look(body, seconds=0.5)
     assert estimate.verdict == "fits" and "Not seen: the rest of the script" in estimate.covered
     assert estimate.run.seconds is None
@@ -199,6 +209,19 @@ def test_growth_that_stops_is_not_projected_further(look, body):
     assert estimate.verdict == "fits" and estimate.memory.least_card_bytes < 2400 * MIB
 
 
+@pytest.mark.parametrize("kept", ["weight.grad", "weight.grad.view(-1)"])
+def test_gradients_that_are_kept_late_are_counted(look, kept):
+    body = f"""
+    deep = nn.Sequential(*(nn.Linear(512, 512) for _ in range(100))).cuda()
+    update, kept = torch.optim.SGD(deep.parameters()), []
+    for step in range(110):
+        deep(torch.ones(1, 512).cuda()).sum().backward(); update.step()
+        if step >= 100: kept += [{kept} for weight in deep.parameters()]
+        update.zero_grad()
+    """
+    assert peak(look(body)) // 100 == 11
+
+
 def test_watching_the_loops_keeps_no_tensor_alive(look):
     body = """
     def main(step=0):
@@ -245,7 +268,8 @@ def step(rows):
 seen = []
 model[0].register_forward_hook(lambda *all: seen.append(all[2]))
 def step(rows):
-    model(torch.ones(rows, 1).cuda()).sum().add(seen.pop().sum()).backward(); optimizer.step(); optimizer.zero_grad()""",
+    model(torch.ones(rows, 1).cuda()).sum().add(seen.pop().sum()).backward()
+    optimizer.step(); optimizer.zero_grad()""",
     "checkpointed": """
 from torch.utils.checkpoint import checkpoint
 def step(rows):

@@ -17,7 +17,7 @@ import sys
 from typing import Any
 
 from dryfit import _errors
-from dryfit._agent import dry_run, ranks, supervised
+from dryfit._agent import ranks, supervised
 from dryfit._agent.supervisor import ask
 from dryfit._hooks import launchers
 

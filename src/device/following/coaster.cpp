@@ -1,5 +1,7 @@
 #include "device/following/coaster.h"
 
+#include <torch/csrc/autograd/variable.h>
+
 #include "device/session.h"
 
 namespace dryfit::device {
@@ -46,7 +48,8 @@ void Coaster::wake() {
 
 void Coaster::park_gradient(const at::Tensor& weight) {
   at::Tensor& gradient = weight.mutable_grad();
-  if (gradient.use_count() > 1) wake();  // The script keeps it.
+  const bool has_views = gradient.defined() && gradient.has_storage() && gradient.storage().use_count() > 1;
+  if (has_views || !torch::autograd::impl::is_tensor_stealable(gradient)) wake();  // The script keeps it.
   if (is_coasting_) parked_[weight.unsafeGetTensorImpl()] = std::move(gradient);
   gradient.reset();
 }

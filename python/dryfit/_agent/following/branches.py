@@ -39,8 +39,13 @@ def _number_in(value: Any) -> Any:
 def _has_unlike_items(value: Any) -> bool:
     """An array's rows are all alike, and a list's items need not be."""
     if isinstance(value, list | tuple | collections.deque) and value:
-        items = itertools.chain(itertools.islice(value, _ITEMS_COMPARED), itertools.islice(reversed(value), _ITEMS_COMPARED))
-        forms = {each.shape if isinstance(each, torch.Tensor) else float if isinstance(each, float) else id(each) for each in items}
+        items = itertools.chain(
+            itertools.islice(value, _ITEMS_COMPARED), itertools.islice(reversed(value), _ITEMS_COMPARED)
+        )
+        forms = {
+            each.shape if isinstance(each, torch.Tensor) else float if isinstance(each, float) else id(each)
+            for each in items
+        }
         return len(forms) > 1
     return hasattr(type(value), "__getitem__") and not hasattr(value, "shape") and not isinstance(value, str)
 
@@ -143,7 +148,9 @@ class Branches:
         has_items = any(map(_has_unlike_items, read))
         seen.is_stepwise = uses_flag or expression.is_stepwise or (expression.looks_up and has_items)
         if expression.is_returned:
-            self._counting_functions[code] = self._counting_functions.get(code, False) or (seen.is_stepwise and not _C.returns_only_floats(code))
+            self._counting_functions[code] = self._counting_functions.get(code, False) or (
+                seen.is_stepwise and not _C.returns_only_floats(code)
+            )
         if seen.is_stepwise and (name := expression.stored_name):
             is_collected = isinstance(dict(zip(expression.paths, values, strict=True)).get((name,)), list)
             self._flags.update(() if is_collected else [(code, name)])
@@ -154,7 +161,10 @@ class Branches:
 
     def find_waiting(self) -> str:
         """The line of a test of a counter that has gone only one way, and whose other way may matter."""
-        lines = [(not _errors.is_users(each.code.co_filename), _place_of(each.code, each.expression.line)) for each in self._waiting()]
+        lines = [
+            (not _errors.is_users(each.code.co_filename), _place_of(each.code, each.expression.line))
+            for each in self._waiting()
+        ]
         return min(lines)[1] if lines else ""
 
     def _waiting(self) -> Iterator[_Sighting]:

@@ -102,7 +102,16 @@ def expressions_in(code: CodeType, _file: str) -> dict[int, Expression]:
         if name.startswith(_ENDS) or "_JUMP_" in name or after is None or after.is_jump_target:
             line = (each.positions and each.positions.lineno) or code.co_firstlineno
             found[start] = Expression(
-                start, each, after and after.offset, line, paths, is_stepwise, looks_up, has_value, _constants_compared(part), each
+                start,
+                each,
+                after and after.offset,
+                line,
+                paths,
+                is_stepwise,
+                looks_up,
+                has_value,
+                _constants_compared(part),
+                each,
             )
             start, paths, part = after.offset if after else 0, [], []
             is_stepwise = looks_up = has_value = has_text = in_path = False

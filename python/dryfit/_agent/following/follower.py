@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import torch
 
-from dryfit import _C, _errors, _torch
+from dryfit import _C, _torch
 from dryfit._agent.following import objects
 from dryfit._agent.following.branches import Branches, running_packages
 from dryfit._agent.following.calls import Calls

@@ -50,7 +50,9 @@ def _passes_on_harm(frame: types.FrameType, expression: Expression) -> bool:
     if name == "STORE_ATTR" and expression.paths:
         [old] = values_in(frame, [(*expression.paths[-1], expression.end.argval)])
         return not isinstance(old, _HARMLESS_TYPES)
-    return name.startswith("STORE_") or (expression.has_value and not name.startswith(("POP_", "RAISE", "FOR_", "GET_")))
+    return name.startswith("STORE_") or (
+        expression.has_value and not name.startswith(("POP_", "RAISE", "FOR_", "GET_"))
+    )
 
 
 def is_harmful(frame: types.FrameType, expression: Expression) -> bool:
