@@ -5,6 +5,7 @@
 #include "records.h"
 #include "running_code.h"
 #include "steps/pacer.h"
+#include "steps/trend.h"
 
 namespace dryfit::python {
 namespace {
@@ -112,6 +113,15 @@ void bind_pacer(py::module_& module) {
       .def_property_readonly("is_studying", &Pacer::is_studying)
       .def_property_readonly("shortens", &Pacer::shortens)
       .def_property_readonly("is_hurried", &Pacer::is_hurried);
+  py::enum_<steps::Shortening>(module, "Shortening")
+      .value("passes", steps::Shortening::passes)
+      .value("loops", steps::Shortening::loops)
+      .value("hurried", steps::Shortening::hurried);
+  py::class_<steps::Trend>(module, "Trend")
+      .def(py::init<>())
+      .def("note", &steps::Trend::note)
+      .def("has_moved", &steps::Trend::has_moved)
+      .def("counts", &steps::Trend::counts);
   module.def("describe_progress", steps::describe_progress);
 }
 

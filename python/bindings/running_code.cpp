@@ -95,8 +95,7 @@ void observe(SeenCode& code, PyFrameObject* frame) {
   Watch& watch = found->second;
   const std::int64_t later = std::max<std::int64_t>(++watch.times - kStepsInARow, 0);
   watch.next_step = interpreter().step + std::min(1 + (later * later), kLongestGap);
-  if (interpreter().watcher.attr("observe")(py::handle(reinterpret_cast<PyObject*>(frame)), offset).cast<bool>())
-    code.watches.erase(offset);
+  interpreter().watcher.attr("observe")(py::handle(reinterpret_cast<PyObject*>(frame)), offset);
 }
 
 int trace(PyObject* /*unused*/, PyFrameObject* frame, int what, PyObject* result) {
@@ -190,7 +189,7 @@ void bind_running_code(py::module_& module) {
       },
       py::arg("watcher"), py::arg("only") = py::tuple(),
       "Notes each instruction that runs, in all code or `only` in some. Before those of `watcher.offsets_in`, it calls "
-      "`watcher.observe` now and then, until that returns True. None stops.");
+      "`watcher.observe` now and then. None stops.");
   module.def("returns_only_floats", [](const py::handle& code) { return seen_code(code).returns_only_floats == true; });
   module.def("set_traced_step", [](std::int64_t step) { interpreter().step = step; });
   module.def("call_untraced", [](const py::function& function, const py::args& arguments) {

@@ -4,6 +4,7 @@
 #include "steps/pacer.h"
 #include "steps/repeats.h"
 #include "steps/run_log.h"
+#include "steps/trend.h"
 
 namespace dryfit::steps {
 namespace {
@@ -47,7 +48,7 @@ TEST(Loops, ARangeHopsThroughEveryRoundNumberAndItsEnd) {
   std::vector<bool> has_run(kLength);
   for (std::int64_t next = 0; next < kLength;) {
     for (int round = 0; round < 8 && next < kLength; ++round) has_run[next++] = true;
-    next += rounds_to_next_stop(0, kLength, kLength - next);
+    next += rounds_to_next_stop(0, kLength, kLength - next, 100);
   }
   for (std::int64_t number = 10'000; number < kLength; number += 10'000)
     EXPECT_TRUE(has_run[number - 1] && has_run[number]) << number;
@@ -66,6 +67,19 @@ TEST(Pacer, FollowsARunThatEndsInTimeAndStudiesOneThatDoesNot) {
   };
   EXPECT_EQ(first_order(8000), Pacer::Order::go_on);
   EXPECT_EQ(first_order(20'000), Pacer::Order::study);
+}
+
+TEST(Trend, AnEpochsNumberCountsButOneThatCyclesOrStallsDoesNot) {
+  const auto counts = [](const std::function<int(int)>& value_at, bool is_unbroken = true) {
+    Trend trend;
+    for (int step = 1; step < 1000; ++step) trend.note(value_at(step), step, is_unbroken);
+    return trend.counts();
+  };
+  EXPECT_TRUE(counts([](int step) { return step / 500; }));
+  EXPECT_TRUE(counts([](int step) { return -step; }));
+  EXPECT_FALSE(counts([](int step) { return step % 100; }));
+  EXPECT_TRUE(counts([](int step) { return step % 100; }, /*is_unbroken=*/false));
+  EXPECT_FALSE(counts([](int step) { return std::min(step, 10); }));
 }
 
 TEST(RunLog, StaysSmallAndKeepsThePeak) {

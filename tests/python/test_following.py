@@ -124,6 +124,8 @@ WAITS = {
     "branch": "if step == WHEN: large()",
     "flag": "due = step % 10**9 == WHEN\n    if due: large()",
     "function": "due = is_due(step)\n    if due: large()",
+    "attribute": "model.due = step > WHEN\n    if model.due: large()",
+    "switch": "due = False\n    if step == WHEN: due = True\n    if due: large()",
     "import": "if step == WHEN: from __main__ import large as late; late()",
     "size": "train(torch.ones(4 + 20000 * (step // WHEN), 1))",
 }
@@ -134,7 +136,7 @@ def test_a_slow_host_gives_unsure_and_never_the_opposite(look, wait):
     body = f"{LARGE}def is_due(n): return n == WHEN\nstep = 0\nwhile True:\n    train(); step += 1\n    {WAITS[wait]}"
     assert look(body.replace("WHEN", "700")).verdict == "does-not-fit"
     slow = look(body.replace("WHEN", "700"), seconds=0.1)
-    assert slow.verdict == "unsure" and re.search(r"at train1.py:1[67] was not reached", slow.warnings[0])
+    assert slow.verdict == "unsure" and re.search(r"at train1.py:1[678] was not reached", slow.warnings[0])
 
 
 def test_a_test_that_was_seen_only_once_is_not_settled(look):
@@ -150,14 +152,27 @@ def test_a_test_that_was_seen_only_once_is_not_settled(look):
         "if WANTED and step > 10**7: large()",
         "if step == 0: large()",
         "rate = decayed(step)",
+        "if step % EVERY != 0: large()",
+        "max(step, WANTED and large())",
+        "place = step % 5\n    if place > 7: large()",
     ],
 )
 def test_an_endless_loop_fits_if_nothing_in_it_waits(look, rest):
     body = f"{LARGE}def decayed(n): return 0.1 if n < 10**7 else 0.0\n"
-    body += f"WANTED, step = False, 0\nwhile True:\n    train(); step += 1\n    {rest}"
+    body += f"WANTED, EVERY, step = False, 1, 0\nwhile True:\n    train(); step += 1\n    {rest}"
     estimate = look(body, seconds=0.5)
     assert estimate.verdict == "fits" and "Not seen: the rest of the script" in estimate.covered
     assert estimate.run.seconds is None
+
+
+def test_a_script_that_makes_up_for_a_short_pass_has_no_known_length(look):
+    body = """
+    data = DataLoader(torch.ones(4000, 1), 4)
+    batches = itertools.chain.from_iterable(itertools.repeat(data, 100))
+    for x in batches: train(x)
+    """
+    estimate = look("    import itertools" + body, seconds=2)
+    assert "parts of loops that were shortened" in estimate.covered and estimate.run.seconds is None
 
 
 def test_code_that_holds_its_own_variables_is_not_disturbed(look):

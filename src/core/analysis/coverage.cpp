@@ -68,7 +68,8 @@ std::string place_failure(const Course& course) {
 std::string describe_unseen(const Course& course, const LookAhead& ahead) {
   std::vector<std::string> parts;
   if (!ahead.reached_end) parts.emplace_back("the rest of the script");
-  if (course.omitted_steps > 0)
+  if (course.omitted_steps > 0 && ahead.real_steps == 0) parts.emplace_back("parts of loops that were shortened");
+  if (course.omitted_steps > 0 && ahead.real_steps > 0)
     parts.push_back(fmt::format("about {} of loops that were shortened", counted(course.omitted_steps, "step")));
   if (course.resized_calls > 0)
     parts.push_back(fmt::format("the exact sizes of {}, which took those of a larger one",

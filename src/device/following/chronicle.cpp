@@ -181,11 +181,11 @@ steps::Loops::Span Chronicle::now() const { return {static_cast<double>(steps_) 
 
 void Chronicle::add_loop(std::shared_ptr<steps::Loop> loop) { loops_.add(std::move(loop), now()); }
 
-void Chronicle::shorten(bool is_between_steps) {
+void Chronicle::shorten(steps::Shortening how) {
   constexpr std::int64_t kHarmlessBytesPerRound = 4 * kKiB;
   const DeviceLock lock;
-  if (is_between_steps && rounds_.last_bytes - rounds_.first_bytes > kHarmlessBytesPerRound * rounds_.cuts) return;
-  const std::optional<steps::Loops::Span> left_out = loops_.shorten(now(), is_between_steps);
+  if (how == steps::Shortening::passes && rounds_.last_bytes - rounds_.first_bytes > kHarmlessBytesPerRound * rounds_.cuts) return;
+  const std::optional<steps::Loops::Span> left_out = loops_.shorten(now(), how);
   if (!left_out) return;
   has_shortened_ = true;
   omitted_steps_ += left_out->steps;
@@ -202,11 +202,12 @@ void Chronicle::finish(bool has_ended, bool is_length_known, std::optional<LookA
   Course& course = recording.course.emplace(log_.finish(read()));
   course.reached_end = has_ended && !has_shortened_;
   course.is_thinned = recorder().thinned_events > 0;
-  if (has_ended && is_length_known && clock_) course.seconds = seconds();
+  if (has_ended && is_length_known && loops_.knows_what_was_left_out() && clock_) course.seconds = seconds();
   if (!look_ahead) return;
   constexpr double kMostSteps = 1e15;
   const double real_steps = now().steps + (has_ended ? 0 : steps_left_.value_or(0));
-  look_ahead->real_steps = has_ended || steps_left_ ? std::llround(std::min(real_steps, kMostSteps)) : 0;
+  const bool has_length = (has_ended || steps_left_) && loops_.knows_what_was_left_out();
+  look_ahead->real_steps = has_length ? std::llround(std::min(real_steps, kMostSteps)) : 0;
   look_ahead->validated = course.validations > 0;
   look_ahead->reached_end = has_ended;
   if (growing_rounds_) look_ahead->passes.push_back(*growing_rounds_);

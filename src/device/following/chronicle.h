@@ -37,8 +37,8 @@ class Chronicle {
 
   void add_loop(std::shared_ptr<steps::Loop> loop);
   bool can_shorten() { return loops_.can_shorten(now()); }
-  /// Leaves out a part of a loop, if one is ready for that. Between steps, only passes through loaders.
-  void shorten(bool is_between_steps);
+  /// Leaves out a part of a loop, if one is ready for that.
+  void shorten(steps::Shortening how);
 
   [[nodiscard]] std::int64_t step_count() const { return steps_; }
   [[nodiscard]] std::int64_t omitted_steps() const { return std::llround(omitted_steps_); }

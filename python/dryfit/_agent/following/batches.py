@@ -136,7 +136,7 @@ class Batches:
             fetcher = dataloader._DatasetKind.create_fetcher(  # type: ignore[no-untyped-call]
                 loader._dataset_kind, loader.dataset, is_batched, loader.collate_fn, False
             )
-            return self.measure(fetcher.fetch(rows if is_batched else rows[0]))
+            return self.measure(_C.call_untraced(fetcher.fetch, rows if is_batched else rows[0]))
         except Exception:
             return None
 

@@ -4,36 +4,22 @@ A counter is any number that is seen to change from step to step, and so is the 
 """
 
 import collections
-import datetime
 import itertools
-import numbers
 import sys
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from dryfit import _C, _errors
 from dryfit._agent.following.expressions import Expression, expressions_in, values_in
-from dryfit._agent.following.harm import is_clock, is_harmful
+from dryfit._agent.following.harm import is_clock, is_harmful, sets_a_switch
+from dryfit._agent.following.sightings import Sighting
 
 _Place = tuple[types.CodeType, int]
-_TIMES_RECEDING = 3
 _ITEMS_COMPARED = 10_000
-
-
-def _number_in(value: Any) -> Any:
-    """What may count, as it is now. None for anything else."""
-    if isinstance(value, numbers.Number | datetime.datetime | datetime.timedelta):
-        return value
-    if isinstance(value, list | dict | set | collections.deque):
-        return len(value)
-    if isinstance(value, torch.Tensor) and value.numel() == 1:
-        known = _C.known_values(value) if _C.has_contents(value.untyped_storage()) or value.is_cuda else None
-        return None if known is None else known.item()
-    return repr(value) if isinstance(value, itertools.count) else None
 
 
 def _has_unlike_items(value: Any) -> bool:
@@ -47,7 +33,11 @@ def _has_unlike_items(value: Any) -> bool:
             for each in items
         }
         return len(forms) > 1
-    return hasattr(type(value), "__getitem__") and not hasattr(value, "shape") and not isinstance(value, str)
+    return hasattr(type(value), "__getitem__") and not hasattr(type(value), "shape") and not isinstance(value, str)
+
+
+def _code_of(value: Any) -> types.CodeType | None:
+    return getattr(value, "__code__", None) if isinstance(value, types.FunctionType | types.MethodType) else None
 
 
 def _place_of(code: types.CodeType, line: int) -> str:
@@ -68,36 +58,14 @@ def running_packages() -> set[str]:
     return set(map(_package_of, _running_frames())) - {""}
 
 
-class _Sighting:
-    """What one expression was seen to use."""
-
-    def __init__(self, frame: types.FrameType, expression: Expression) -> None:
-        self.code, self.expression = frame.f_code, expression
-        self.numbers: list[Any] | None = None
-        self.counts = self.is_stepwise = self.was_compared = False
-        self.harmful: dict[int, bool] = {}
-        """For the expressions of its code that had not run when it was first seen to count."""
-        self.times_receding = 0
-
-    def recedes_from(self, before: list[Any] | None) -> bool:
-        """Whether it compares two numbers that have moved apart, so that any other outcome lies in the past."""
-        if (constants := self.expression.constants) is None or before is None or self.numbers is None:
-            return False
-        old, new = before + constants, self.numbers + constants
-        if len(new) != 2 or not all(isinstance(each, int) for each in old + new):
-            return False
-        old_gap, gap = old[0] - old[1], new[0] - new[1]
-        return bool(old_gap * gap >= 0 and abs(gap) > abs(old_gap))
-
-
 class Branches:
-    def __init__(self) -> None:
+    def __init__(self, steps: Callable[[], int], chronicle: _C.Chronicle) -> None:
+        self._steps, self._chronicle = steps, chronicle
         self._ends: dict[types.CodeType, dict[int, Expression]] = {}
-        self._sightings: dict[_Place, _Sighting] = {}
+        self._sightings: dict[_Place, Sighting] = {}
         self._packages: set[str] = set()
-        self._counting_functions: dict[types.CodeType, bool] = {}
-        """Whether the result can stay the same for long."""
-        self._flags: set[tuple[types.CodeType, str]] = set()
+        self._results = collections.defaultdict[Any, set[Sighting]](set)
+        """What has counted and was kept: by a function's code, an attribute's name, or a code and a variable's name."""
 
     def watch(self) -> None:
         self._packages |= running_packages()
@@ -118,46 +86,48 @@ class Branches:
         ):
             return None
         self._ends[code] = {
-            each.end.offset: each for each in expressions_in(code, code.co_filename).values() if each.paths
+            each.end.offset: each for each in expressions_in(code, code.co_filename).values() if each.operands
         }
         return list(self._ends[code])
 
-    def observe(self, frame: types.FrameType, offset: int) -> bool:
-        """Returns whether there is no more to learn of the expression."""
-        code = frame.f_code
+    def observe(self, frame: types.FrameType, offset: int) -> None:
+        code, expression = frame.f_code, self._ends[frame.f_code][offset]
         if (seen := self._sightings.get((code, offset))) is None:
-            seen = self._sightings[code, offset] = _Sighting(frame, self._ends[code][offset])
-        expression = seen.expression
-        values = values_in(frame, expression.paths)
-        before, seen.numbers = seen.numbers, list(map(_number_in, values))
-        seen.was_compared = before is not None
-        if seen.recedes_from(before):
-            seen.times_receding += 1
-            return seen.times_receding == _TIMES_RECEDING
-        called = [
-            self._counting_functions[each.__code__]
-            for each in values
-            if isinstance(each, types.FunctionType | types.MethodType)
-            and getattr(each, "__code__", None) in self._counting_functions
-        ]
-        uses_flag = any(called) or any((code, path[0]) in self._flags for path in expression.paths)
-        seen.counts = uses_flag or bool(called) or before not in (None, seen.numbers) or any(map(is_clock, values))
-        if not seen.counts:
-            return False
+            seen = self._sightings[code, offset] = Sighting(code, expression)
+        values = values_in(frame, expression.operands)
+        seen.note(values, self._steps(), is_unbroken=not self._chronicle.has_shortened)
+        functions = [_code_of(each) for each in values]
+        for path, function, sources in zip(expression.operands, functions, seen.sources, strict=True):
+            attribute = path[-1] if len(path) > 1 and isinstance(path[-1], str) else None
+            sources.update(*(self._results.get(key, ()) for key in (function, attribute, (code, path[0]))))
+            for source in sources:
+                source.is_used = True
+        seen.reads_the_clock = any(map(is_clock, values))
+        # What a watched function makes of a counter shows inside it.
+        only_asks = not expression.is_stepwise and (values[0] is isinstance or functions[0] in self._ends)
+        seen.follows_its_numbers = not (only_asks and not expression.looks_up)
+        if seen.harmful is None and seen.counts():
+            self._note_counting(frame, seen, values)
+
+    def _note_counting(self, frame: types.FrameType, seen: Sighting, values: list[Any]) -> None:
+        code, expression = seen.code, seen.expression
         read = values[:-1] if expression.end.opname in ("STORE_SUBSCR", "STORE_ATTR") else values
-        has_items = any(map(_has_unlike_items, read))
-        seen.is_stepwise = uses_flag or expression.is_stepwise or (expression.looks_up and has_items)
+        seen.is_stepwise = expression.is_stepwise or (expression.looks_up and any(map(_has_unlike_items, read)))
+        seen.is_stepwise |= any(each.is_stepwise for sources in seen.sources for each in sources)
+        name = expression.stored_name
+        is_collected = isinstance(dict(zip(expression.operands, values, strict=True)).get((name,)), list)
         if expression.is_returned:
-            self._counting_functions[code] = self._counting_functions.get(code, False) or (
-                seen.is_stepwise and not _C.returns_only_floats(code)
-            )
-        if seen.is_stepwise and (name := expression.stored_name):
-            is_collected = isinstance(dict(zip(expression.paths, values, strict=True)).get((name,)), list)
-            self._flags.update(() if is_collected else [(code, name)])
+            seen.is_stepwise &= not _C.returns_only_floats(code)
+            self._results[code].add(seen)
+        elif seen.is_stepwise and not is_collected and (key := (code, name) if name else expression.stored_attribute):
+            self._results[key].add(seen)
         everything = expressions_in(code, code.co_filename)
-        wanted = self._unseen(code, expression.successors) if expression.is_branch else [expression]
+        wanted = [*self._unseen(code, expression.successors)] if expression.is_branch else [expression]
         seen.harmful = {each.start: is_harmful(frame, everything[each.start]) for each in wanted}
-        return True
+        for switch in (each for each in wanted if expression.is_branch and sets_a_switch(frame, each)):
+            seen.is_stepwise = True
+            self._results[switch.stored_attribute or (code, switch.stored_name)].add(seen)
+            seen.switches.add(switch.start)
 
     def find_waiting(self) -> str:
         """The line of a test of a counter that has gone only one way, and whose other way may matter."""
@@ -167,21 +137,27 @@ class Branches:
         ]
         return min(lines)[1] if lines else ""
 
-    def _waiting(self) -> Iterator[_Sighting]:
-        for seen in [each for each in self._sightings.values() if each.counts]:
-            expression = seen.expression
+    def _waiting(self) -> Iterator[Sighting]:
+        for seen in list(self._sightings.values()):
+            expression, harmful = seen.expression, seen.harmful
+            if harmful is None or not seen.counts():
+                continue
             if expression.is_branch:
-                waits = any(seen.harmful.get(way.start, True) for way in self._other_way(seen.code, expression))
+                # A switch is looked at where it is used.
+                ways = {way.start for way in self._other_way(seen.code, expression)}
+                waits = any(harmful.get(way, True) for way in ways - (seen.switches if seen.is_used else set()))
             else:
                 # What is stored or returned is looked at where it is used.
-                is_passed_on = expression.stored_name or expression.is_returned
-                waits = seen.is_stepwise and not is_passed_on and seen.harmful[expression.start]
+                is_passed_on = expression.stored_name or expression.stored_attribute or expression.is_returned
+                waits = seen.is_stepwise and not is_passed_on and harmful[expression.start]
             if waits:
                 yield seen
 
-    def may_leave_early(self) -> bool:
+    def may_leave_early(self, all_steps: int) -> bool:
         """Whether a loop may end before its last round, at a test of a counter."""
-        branches = (each for each in self._sightings.values() if each.counts and each.expression.is_branch)
+        branches = (
+            each for each in self._sightings.values() if each.expression.is_branch and each.counts(0.99 * all_steps)
+        )
         ways = (way for each in branches for way in self._other_way(each.code, each.expression))
         return any(way.end.opname.startswith(("RETURN", "RAISE", "JUMP_FORWARD")) for way in ways)
 
@@ -202,7 +178,7 @@ class Branches:
                 ):
                     return _place_of(code, each.line)
                 sighting = self._sightings.get((code, each.end.offset))
-                is_settled = each.is_branch and sighting is not None and (sighting.was_compared or sighting.counts)
+                is_settled = each.is_branch and (has_run if sighting is None else sighting.times > 1)
                 ways = [way for way in each.successors if not is_settled or way in seen]
                 waiting += [way for way in ways if way not in visited]
                 visited.update(ways)

@@ -8,10 +8,11 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 UNKNOWN = object()
-_LOADS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF")
+_VARIABLES = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _ENDS = ("STORE_", "POP_TOP", "RETURN_", "YIELD_VALUE", "FOR_ITER", "RAISE_VARARGS", "RERAISE", "JUMP_")
-_STEPWISE = ("%", "//", ">>", "&")
+_WITHOUT_EFFECT = ("LOAD_", "EXTENDED_ARG", "RESUME", "NOP", "TO_BOOL")
+_Part = list[dis.Instruction]
 
 
 class Key(NamedTuple):
@@ -28,26 +29,33 @@ class Expression(NamedTuple):
     start: int
     end: dis.Instruction
     """A jump, a store, a return, or whatever comes before a jump's target."""
+    taker: dis.Instruction
+    """What takes its value. The parts of `a or b` have the same."""
     following: int | None
     line: int
     paths: list[Path]
+    has_value: bool
+    operands: list[Path]
+    """The paths that its value follows from. The remaining fields are about those."""
+    constants: list[float]
     is_stepwise: bool
     """It compares or divides, so its value can stay the same for long while a counter in it goes on."""
     looks_up: bool
-    has_value: bool
-    constants: list[Any] | None
-    """Those of a bare comparison, such as `step < 100`. None for any other expression."""
-    taker: dis.Instruction
-    """What takes its value. The parts of `a or b` have the same."""
+    only_compares: bool
+    takes_remainder: bool
 
     @property
     def is_branch(self) -> bool:
-        return "JUMP" in self.end.opname and "_IF_" in self.end.opname
+        return _is_branch(self.end)
 
     @property
     def stored_name(self) -> str | None:
         is_variable = self.taker.opname in ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
         return self.taker.argval if is_variable else None
+
+    @property
+    def stored_attribute(self) -> str | None:
+        return self.taker.argval if self.taker.opname == "STORE_ATTR" else None
 
     @property
     def is_returned(self) -> bool:
@@ -61,13 +69,68 @@ class Expression(NamedTuple):
         return ([self.following] if goes_on and self.following is not None else []) + target
 
 
+def _is_branch(instruction: dis.Instruction) -> bool:
+    return "JUMP" in instruction.opname and "_IF_" in instruction.opname
+
+
 def _is_subscript(instruction: dis.Instruction) -> bool:
     return instruction.opname == "BINARY_SUBSCR" or instruction.argrepr == "[]"
 
 
-def _constants_compared(part: list[dis.Instruction]) -> list[Any] | None:
-    others = [each.opname for each in part[:-1] if not each.opname.startswith(("LOAD_", "EXTENDED_", "RESUME", "NOP"))]
-    return [each.argval for each in part if each.opname in _CONSTANTS] if others == ["COMPARE_OP"] else None
+def _read(part: _Part) -> tuple[list[Path], _Part]:
+    """Its paths, and the instructions that belong to none."""
+    paths: list[Path] = []
+    rest: _Part = []
+    in_path = False
+    for before, each in zip([part[0], *part], part, strict=False):
+        if each.opname.startswith(_VARIABLES):
+            paths += [(variable,) for variable in (each.argval if isinstance(each.argval, tuple) else [each.argval])]
+            in_path = True
+        elif in_path and each.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            paths[-1] += (each.argval,)
+        elif in_path and before.opname in _CONSTANTS and _is_subscript(each):
+            paths[-1] += (Key(rest.pop().argval),)
+        else:
+            in_path &= each.opname in _CONSTANTS and before.opname not in _CONSTANTS
+            rest.append(each)
+            paths += [("__import__",)] * (each.opname == "IMPORT_NAME")
+    return paths, rest
+
+
+def _tested_in(part: _Part) -> _Part:
+    """What a branch tests. Before that may come earlier arguments of a call."""
+    depth = 0
+    for place in reversed(range(len(part) - 1)):
+        depth += dis.stack_effect(part[place].opcode, part[place].arg)
+        if depth >= 1:
+            return part[place:]
+    return part
+
+
+def _expression_of(part: _Part, following: int | None, first_line: int) -> Expression:
+    end = part[-1]
+    operands, rest = _read(_tested_in(part) if _is_branch(end) else part)
+    constants = [each.argval for each in rest if each.opname in _CONSTANTS]
+    formats = any(isinstance(each, str) and "%" in each for each in constants)
+    signs = {each.argrepr for each in rest if each.opname == "BINARY_OP"} - ({"%"} if formats else set())
+    steps = [each.opname for each in rest if each is not end and not each.opname.startswith(_WITHOUT_EFFECT)]
+    return Expression(
+        start=part[0].offset,
+        end=end,
+        taker=end,
+        following=following,
+        line=(end.positions and end.positions.lineno) or first_line,
+        paths=_read(part)[0],
+        has_value=any(each.opname.startswith(("LOAD_", "RETURN_CONST")) and each.argval is not None for each in part),
+        operands=[] if "NONE" in end.opname else operands,
+        constants=[each for each in constants if isinstance(each, int | float)],
+        is_stepwise=bool(
+            signs & {"%", "//", ">>", "&"} or {"COMPARE_OP", "CONTAINS_OP"} & {each.opname for each in rest}
+        ),
+        looks_up=any(map(_is_subscript, rest)),
+        only_compares=_is_branch(end) and steps in ([], ["COMPARE_OP"]),
+        takes_remainder="%" in signs,
+    )
 
 
 @functools.cache
@@ -75,51 +138,19 @@ def expressions_in(code: CodeType, _file: str) -> dict[int, Expression]:
     """By their first offset. The file is for the cache, since code compares equal whatever its file."""
     instructions = list(dis.get_instructions(code))
     found: dict[int, Expression] = {}
-    paths: list[Path] = []
-    part: list[dis.Instruction] = []
-    start = 0
-    is_stepwise = looks_up = has_value = has_text = in_path = False
-    for before, each, after in zip([None, *instructions], instructions, [*instructions[1:], None], strict=False):
-        name = each.opname
+    part: _Part = []
+    for each, after in zip(instructions, [*instructions[1:], None], strict=True):
         part.append(each)
-        is_key = before is not None and before.opname in _CONSTANTS and _is_subscript(each)
-        if name in _LOADS or name.startswith("LOAD_FAST"):
-            paths += [(variable,) for variable in (each.argval if isinstance(each.argval, tuple) else [each.argval])]
-            in_path = True
-        elif in_path and name in ("LOAD_ATTR", "LOAD_METHOD"):
-            paths[-1] += (each.argval,)
-        elif in_path and is_key and before is not None:
-            paths[-1] += (Key(before.argval),)
-        elif not (in_path and after is not None and name.startswith("LOAD_") and _is_subscript(after)):
-            in_path = False
-            divides = name == "BINARY_OP" and each.argrepr in _STEPWISE and not (has_text and each.argrepr == "%")
-            is_stepwise |= divides or name in ("COMPARE_OP", "CONTAINS_OP")
-            looks_up |= _is_subscript(each) and not is_key
-        if name == "IMPORT_NAME":
-            paths.append(("__import__",))
-        has_text |= name == "LOAD_CONST" and isinstance(each.argval, str) and "%" in each.argval
-        has_value |= name.startswith(("LOAD_", "RETURN_CONST")) and each.argval is not None
-        if name.startswith(_ENDS) or "_JUMP_" in name or after is None or after.is_jump_target:
-            line = (each.positions and each.positions.lineno) or code.co_firstlineno
-            found[start] = Expression(
-                start,
-                each,
-                after and after.offset,
-                line,
-                paths,
-                is_stepwise,
-                looks_up,
-                has_value,
-                _constants_compared(part),
-                each,
-            )
-            start, paths, part = after.offset if after else 0, [], []
-            is_stepwise = looks_up = has_value = has_text = in_path = False
+        if each.opname.startswith(_ENDS) or "_JUMP_" in each.opname or after is None or after.is_jump_target:
+            found[part[0].offset] = _expression_of(part, after and after.offset, code.co_firstlineno)
+            part = []
     for start, first in reversed(found.items()):
         name = first.end.opname
         passes_value = not first.is_branch and (name == "JUMP_FORWARD" or not name.startswith(_ENDS))
-        if passes_value and first.successors and (last := found[first.successors[-1]]).start == last.end.offset:
-            found[start] = first._replace(taker=last.taker)
+        if passes_value and first.successors:
+            last = found[first.successors[-1]]
+            if last.start == last.end.offset or (last.stored_attribute and len(last.paths) == 1):
+                found[start] = first._replace(taker=last.taker)
     return found
 
 
@@ -141,5 +172,6 @@ def _follow(value: Any, steps: Path) -> Any:
                 value = getattr(value, step)
             elif isinstance(value, list | tuple) or (isinstance(value, dict) and step.value in value):
                 value = value[step.value]
+        _ = value.__class__  # `isinstance` reads it, which fails for a half-built proxy.
         return value
     return UNKNOWN

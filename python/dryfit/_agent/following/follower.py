@@ -39,7 +39,7 @@ class Follower:
         self.calls = Calls(process, front, self._skipper)
         self.calls.skips = self._skips_until is None or self._skips_until > 0
         self._loaders = Loaders(self, self._skipper)
-        self._branches = Branches()
+        self._branches = Branches(lambda: self.steps.done, chronicle)
         self._progress = Progress(shown=front.gpu.job.rank == process.settings["job"]["rank"])
         self._thread = threading.get_ident()
         self._origin: float | None = None
@@ -75,7 +75,7 @@ class Follower:
             if self.wants_to_stop and self.should_stop():
                 self.process.stop()
         if rounds >= 8 and rounds % 4 == 0 and self._may_shorten():
-            self.chronicle.shorten(True)
+            self.chronicle.shorten(_C.Shortening.passes)
 
     def after_step(self, extends_last: bool) -> None:
         if not self.is_own_thread():
@@ -97,7 +97,7 @@ class Follower:
             return
         self._look(is_between_steps=False)
         if self._may_shorten() and (self._pacer.is_hurried or not self.chronicle.grows()):
-            self.chronicle.shorten(False)
+            self.chronicle.shorten(_C.Shortening.hurried if self._pacer.is_hurried else _C.Shortening.loops)
 
     @property
     def surely_goes_on(self) -> bool:
@@ -130,7 +130,9 @@ class Follower:
             ask("suspect", skipped=self.steps.done)
         was_shortened = end == "finished" and self.chronicle.has_shortened
         doubts = self._find_doubts(is_stopping=False) if was_shortened else self._doubts_at_stop
-        is_length_known = not was_shortened or not (doubts or self._branches.may_leave_early())
+        is_length_known = not was_shortened or not (
+            doubts or self._branches.may_leave_early(self.steps.done + self.chronicle.omitted_steps)
+        )
         if self._skipper.has_missed_a_backward_pass():
             doubts.append("A step that was skipped had another backward pass than those that ran. Use --steps all.")
         for doubt in doubts if end in ("finished", "stopped") else ():

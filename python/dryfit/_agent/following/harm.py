@@ -55,6 +55,15 @@ def _passes_on_harm(frame: types.FrameType, expression: Expression) -> bool:
     )
 
 
+def sets_a_switch(frame: types.FrameType, expression: Expression) -> bool:
+    """Whether it only stores True or False. A model's switch is left out, as its skipped calls do not show the use."""
+    if [type(each) for each in expression.constants] != [bool] or expression.is_stepwise:
+        return False
+    if expression.stored_attribute and len(expression.paths) == 1:
+        return not isinstance(values_in(frame, expression.paths)[0], torch.nn.Module)
+    return expression.stored_name is not None and not expression.paths
+
+
 def is_harmful(frame: types.FrameType, expression: Expression) -> bool:
     paths = expression.paths[:-1] if expression.end.opname == "STORE_ATTR" else expression.paths
     return _passes_on_harm(frame, expression) or not all(map(_is_harmless, values_in(frame, paths)))
