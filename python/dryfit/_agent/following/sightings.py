@@ -71,7 +71,7 @@ class Sighting:
         return not (divides_by_one or is_beyond) and any(trend.counts() for trend in self._trends)
 
     def _recedes_from(self, before: list[float | None]) -> bool:
-        """Whether it compares two numbers that have moved apart, so that any other outcome lies in the past."""
+        """Whether it compares two numbers that have come no closer, so that any other outcome lies in the past."""
         if not self.expression.only_compares:
             return False
         constants = self.expression.constants or [0] * (len(before) == 1)
@@ -79,7 +79,7 @@ class Sighting:
         if len(new) != 2 or None in old + new:
             return False
         old_gap, gap = old[0] - old[1], new[0] - new[1]  # type: ignore[operator]
-        return old_gap * gap >= 0 and abs(gap) > abs(old_gap)
+        return old_gap * gap >= 0 and abs(gap) >= abs(old_gap)
 
     def _largest_fixed_number(self) -> float:
         """0 if an operand is no number."""
