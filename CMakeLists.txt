@@ -110,6 +110,8 @@ set_target_properties(dryfit_gate PROPERTIES
 add_dependencies(dryfit_shared_core dryfit_gate)
 install(TARGETS dryfit_gate RUNTIME DESTINATION lib)
 
+add_subdirectory(src/driver)
+
 foreach(torch_package IN LISTS DRYFIT_TORCH_PACKAGE)
   list(FIND DRYFIT_TORCH_PACKAGE "${torch_package}" position)
   add_subdirectory(src torch${position})

@@ -34,6 +34,8 @@ struct Gpu {
 
   /// The compute capability as one number: 86 for 8.6.
   [[nodiscard]] int architecture() const { return (10 * compute_capability[0]) + compute_capability[1]; }
+  /// The shared memory of a multiprocessor, which follows from the architecture.
+  [[nodiscard]] std::int64_t shared_memory_bytes() const;
 };
 
 /// The built-in table, then the user's own: the file that DRYFIT_GPUS names, and `register_gpu`.

@@ -315,6 +315,16 @@ struct HostMemory {
   bool operator==(const HostMemory&) const = default;
 };
 
+/// What is taken of a card outside torch's allocator, beside the CUDA context, when that is at its most.
+struct OutsideMemory {
+  std::int64_t communication_bytes = 0;
+  std::int64_t graph_bytes = 0;
+  std::int64_t extension_bytes = 0;
+
+  [[nodiscard]] std::int64_t total_bytes() const { return communication_bytes + graph_bytes + extension_bytes; }
+  bool operator==(const OutsideMemory&) const = default;
+};
+
 /// What `check` measured of the same steps on a real GPU.
 struct RealRun {
   std::int64_t steps = 0;  ///< Those that the peaks cover.
@@ -382,6 +392,7 @@ struct Recording {
       0;  ///< Among the cards of its process. Its events hold the kernels of all, and the memory of this one.
   std::vector<std::int64_t> alike_ranks;  ///< They were run too, and came out the same.
   std::vector<Recording> others;          ///< Those of the run's other ranks or cards, which have none of their own.
+  OutsideMemory outside_memory;           ///< `gpu.context_bytes` includes it.
 
   /// The step that stands for a long run: of the whole ones after the first, one with the fewest operations, since
   /// validation and sampling only add to them. Among equals, the one nearest to the Course's mean, or else the last

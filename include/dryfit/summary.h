@@ -49,8 +49,8 @@ struct MemorySummary {
   std::int64_t peak_reserved_bytes = 0;
   std::int64_t forward_peak_bytes = 0;
   std::optional<std::int64_t> saved_for_backward_bytes;
-  std::int64_t context_bytes = 0;
-  std::int64_t needed_bytes = 0;  ///< Peak reserved plus the context: what must fit on the card.
+  std::int64_t context_bytes = 0;  ///< All that is outside the allocator.
+  std::int64_t needed_bytes = 0;   ///< Peak reserved plus the context: what must fit on the card.
   std::optional<std::int64_t> limit_bytes;
   std::optional<std::int64_t> spare_bytes;     ///< Negative by as much as the step misses.
   std::vector<std::int64_t> step_peaks_bytes;  ///< Of the steps that the Recording keeps.
@@ -65,6 +65,9 @@ struct MemorySummary {
   std::optional<std::int64_t> least_card_bytes;
   /// Where the peak rests on an assumed size: the allocated peak without the tensors that follow from it.
   std::optional<std::int64_t> peak_without_assumed_bytes;
+  std::int64_t communication_bytes = 0;  ///< These three are parts of `context_bytes`.
+  std::int64_t graph_bytes = 0;
+  std::int64_t extension_bytes = 0;
 };
 
 struct Layer {

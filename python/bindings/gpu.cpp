@@ -11,6 +11,7 @@ void bind_gpu(py::module_& module) {
               memory_bytes, context_bytes, memory_bandwidth_bytes_per_second, l2_cache_bytes, base_clock_hz,
               boost_clock_hz, power_limit_watts, flops_per_second, link_bytes_per_second, sources,
               host_link_bytes_per_second, time_parameters);
+  gpu.def_property_readonly("shared_memory_bytes", &Gpu::shared_memory_bytes);
   gpu.def("__repr__", [](const Gpu& self) { return "<Gpu " + self.name + ">"; });
   add_record(gpu);
   module.def("gpus", gpus, "The GPU table, with your own GPUs.");

@@ -3,6 +3,8 @@
 #include <c10/util/overloaded.h>
 
 #include "bindings.h"
+#include "device/outside/extensions.h"
+#include "device/session.h"
 #include "dryfit/frontend.h"
 #include "dryfit/rule.h"
 #include "python_frontend.h"
@@ -61,6 +63,15 @@ void bind_kernel(py::module_& module) {
              });
   module.def("register_rule", [](std::string_view operation, py::object apply) {
     register_rule(operation, python_rule(std::move(apply)));
+  });
+  module.def("has_virtual_driver", device::has_virtual_driver);
+  module.def("call_extension",
+             [](const std::string& name, const std::vector<at::Tensor>& arguments, const py::function& call) {
+               device::call_extension(name, arguments, [&] { return call().cast<std::vector<at::Tensor>>(); });
+             });
+  module.def("connect_cards", [](std::int64_t cards) {
+    const device::DeviceLock lock;
+    device::session().outside().connect({"the process's cards", cards}, Communicators::Use::ring);
   });
   module.def("workspace_bytes", [](bool of_lt) { return workspace_bytes(of_lt ? Blas::cublas_lt : Blas::cublas); });
   module.def("record_host_work", record_host_work);

@@ -94,7 +94,7 @@ void observe(SeenCode& code, PyFrameObject* frame) {
   if (found == code.watches.end() || interpreter().step < found->second.next_step) return;
   Watch& watch = found->second;
   const std::int64_t later = std::max<std::int64_t>(++watch.times - kStepsInARow, 0);
-  watch.next_step = interpreter().step + std::min(1 + (later * later), kLongestGap);
+  watch.next_step = interpreter().step + std::min(1 + later, kLongestGap);
   interpreter().watcher.attr("observe")(py::handle(reinterpret_cast<PyObject*>(frame)), offset);
 }
 

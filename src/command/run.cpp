@@ -14,8 +14,10 @@
 #include "command/dry_run.h"
 #include "command/job_ranks.h"
 #include "core/analysis/members.h"
+#include "core/gpu/communicators.h"
 #include "core/gpu/gpu_json.h"
 #include "core/recording/recording_file.h"
+#include "driver/contract.h"
 #include "dryfit/allocator_settings.h"
 #include "dryfit/error.h"
 #include "dryfit/units.h"
@@ -214,16 +216,30 @@ std::shared_ptr<Recording> worst_of(const std::vector<GpuProcess>& results, cons
   return recording;
 }
 
+/// As src/driver reads it.
+std::string card_text(const Gpu& gpu, const VirtualGpuOptions& options) {
+  const std::optional<std::int64_t> limit = options.memory.empty() ? std::nullopt : parse_memory(options.memory);
+  const auto kilohertz = [](double hertz) { return std::llround(hertz / 1e3); };
+  return fmt::format("{:.95}\n{} {} {} {} {} {} {} {} {} {} {} {}\n", gpu.product,
+                     std::max(options.job.local_world_size(), options.job.devices), gpu.compute_capability[0],
+                     gpu.compute_capability[1], gpu.multiprocessors, gpu.threads_per_multiprocessor,
+                     gpu.shared_memory_bytes(), limit.value_or(gpu.memory_bytes), gpu.l2_cache_bytes,
+                     kilohertz(gpu.boost_clock_hz),
+                     kilohertz(gpu.memory_bandwidth_bytes_per_second * 4 / driver::kBusBits),
+                     std::llround(gpu.power_limit_watts), nvlink_count(gpu));
+}
+
 }  // namespace
 
 command::Command command::dry_run_of(const std::vector<std::string>& words, const RunOptions& options) {
   check_options(words, options);
+  const Gpu gpu = find_gpu(options.device.gpu);
   return {.words = words,
           .network = options.network,
           .is_real_run = false,
           .module = "dryfit._agent.dry_run",
           .settings = settings_of(options),
-          .files = {{"gpu.json", dump_json(gpu_to_json(find_gpu(options.device.gpu)))}}};
+          .files = {{"gpu.json", dump_json(gpu_to_json(gpu))}, {driver::kCardFile, card_text(gpu, options.device)}}};
 }
 
 command::Attempt command::conclude(const std::vector<std::string>& words, const RunOptions& options, Outcome outcome) {

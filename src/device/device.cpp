@@ -95,8 +95,20 @@ void Device::record_limit() {
 }
 
 std::int64_t Device::free_bytes() const {
-  return std::max<std::int64_t>(total_bytes() - gpu().context_bytes - allocator_->stats().reserved_bytes.all.current,
-                                0);
+  return std::max<std::int64_t>(total_bytes() - outside_bytes_ - allocator_->stats().reserved_bytes.all.current, 0);
+}
+
+void Device::check_room_outside(std::int64_t bytes) {
+  if (!memory_.available_bytes || bytes <= free_bytes()) return;
+  memory_.overcommit ? note_out_of_memory(bytes) : raise_out_of_memory(bytes);
+}
+
+void Device::take_outside(std::int64_t bytes) {
+  outside_bytes_ += bytes;
+  if (!memory_.available_bytes) return;
+  memory_.available_bytes = std::max<std::int64_t>(total_bytes() - outside_bytes_, 0);
+  allocator_->set_available(memory_.available_bytes, memory_.overcommit);
+  if (allocator_->limit_bytes() != memory_.available_bytes) record_limit();
 }
 
 void Device::acquire(VirtualStorage& storage) {

@@ -38,6 +38,9 @@ class Device {
   void configure_allocator(std::string_view settings);
   void set_memory_fraction(double fraction);
   void empty_cache();
+  /// For memory that the driver gives to others. They cannot make torch give up its cache.
+  void check_room_outside(std::int64_t bytes);
+  void take_outside(std::int64_t bytes);
 
   void acquire(VirtualStorage& storage);
   void release(VirtualStorage& storage);
@@ -78,6 +81,7 @@ class Device {
   Recorder& recorder_;
   Index card_;
   DeviceMemory memory_;
+  std::int64_t outside_bytes_ = gpu().context_bytes;  ///< Now. The Recording has the most.
   std::optional<std::int64_t> limit_bytes_;  ///< As in the Recording, which has those of the last card to change.
   std::optional<OutOfMemory> out_of_memory_;
   bool reads_environment_ = false;

@@ -7,6 +7,7 @@
 
 #include "core/analysis/members.h"
 #include "device/memory/host_ledger.h"
+#include "device/outside/extensions.h"
 #include "dryfit/error.h"
 #include "dryfit/units.h"
 #include "dryfit/version.h"
@@ -29,14 +30,9 @@ Recorder start_recording(const VirtualGpuOptions& options) {
   recording.gpu = find_gpu(options.gpu);
   validate(options.job);
   const Job& job = recording.job = options.job;
-  const std::int64_t context_bytes = recording.gpu.context_bytes;
   if (job.world_size > 1) {
-    constexpr std::int64_t kNcclBytes = kGiB;
-    recording.gpu.context_bytes += kNcclBytes;
     recording.settings.push_back(rank_setting(job));
     recorder.assume_throughout(kAllRanksAlike);
-    recorder.assume_throughout(
-        fmt::format("NCCL's own buffers are an allowance of {}, added to the context.", format_bytes(kNcclBytes)));
   }
   if (job.devices > 1) recording.settings.emplace_back("devices", std::to_string(job.devices));
   if (job.world_size > job.gpus_per_node) {
@@ -46,7 +42,7 @@ Recorder start_recording(const VirtualGpuOptions& options) {
   recording.memory_limit_bytes = options.memory.empty() ? recording.gpu.memory_bytes : parse_memory(options.memory);
   recorder.assume_throughout(
       fmt::format("The GPU runs nothing else, and its CUDA context takes {}, as published for this card.",
-                  format_bytes(context_bytes)),
+                  format_bytes(recording.gpu.context_bytes)),
       "an idle GPU");
   return recorder;
 }
@@ -86,6 +82,7 @@ Session::Session(VirtualGpu& owner, const VirtualGpuOptions& options)
   install_sparse_helpers(installation);
   install_ddp_timer(installation);
   install_host_allocator(installation, recorder_.recording());
+  install_driver_host(installation);
   keep_backward_on_this_thread(installation);
 }
 

@@ -9,6 +9,7 @@
 #include "device/dispatch/interception.h"
 #include "device/hooks/installation.h"
 #include "device/lock.h"
+#include "device/outside/ledger.h"
 #include "device/ranks/peers.h"
 
 namespace dryfit::device {
@@ -36,6 +37,7 @@ class Session {
   std::deque<Device>& devices() { return devices_; }
   Interception& interception() { return *interception_; }
   Peers& peers() { return peers_; }
+  OutsideLedger& outside() { return outside_; }
   void become_rank(std::int64_t rank);
 
   bool has_chosen_attention = false;
@@ -48,6 +50,7 @@ class Session {
   Recorder recorder_;
   std::deque<Device> devices_;
   Peers peers_;
+  OutsideLedger outside_;
   std::unique_ptr<Interception> interception_;
   std::optional<Installation> installation_;  // Last, so that it is undone while the others live.
 };

@@ -27,7 +27,11 @@ RealRun run_for_real(const Workload& workload, const Options& options, c10::Devi
       steps.end_step();
     }
   } catch (const std::exception& error) {
-    if (std::string_view(error.what()).find("CUDA out of memory") == std::string_view::npos) throw;
+    // torch's allocator, the runtime, and cuBLAS or cuDNN each have their own words for it.
+    const auto says = [&](const char* words) {
+      return std::string_view(error.what()).find(words) != std::string_view::npos;
+    };
+    if (!says("CUDA out of memory") && !says("CUDA error: out of memory") && !says("_ALLOC_FAILED")) throw;
     failure = "The real GPU ran out of memory.";
   }
   RealRun run = steps.finish();

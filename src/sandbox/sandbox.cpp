@@ -65,6 +65,10 @@ Sandbox::Sandbox(const Scratch& scratch, const std::vector<std::string>& program
   };
   put_first("LD_PRELOAD", preload::kLibraryVariable, preloaded_library(scratch));
   put_first("PYTHONPATH", preload::kStartupVariable, startup);
+  // So no program of a dry run finds the real driver, or the real nvidia-smi.
+  for (const char* list : {"LD_LIBRARY_PATH", "PATH"}) {
+    if (!identity.is_real_run) put_first(list, "DRYFIT_RUN_DRIVER", library_folder() / "driver");
+  }
   variables[kExchangeVariable] = scratch.exchange();
   variables[std::string(preload::kJournalVariable)] = journal_file(scratch);
   std::vector<std::string> refusals;

@@ -55,6 +55,7 @@ void Evaluator::carry_over_failure(const Options& options, std::int64_t micro_ba
   outcome.trial->options.gpu = options.gpu;
   MemorySummary& memory = outcome.trial->estimate.memory;
   memory.context_bytes = given.estimate.memory.context_bytes;
+  memory.communication_bytes = given.estimate.memory.communication_bytes;
   memory.limit_bytes = limit;
   memory.needed_bytes = memory.peak_reserved_bytes + memory.context_bytes;
   memory.spare_bytes = limit - memory.needed_bytes;

@@ -32,7 +32,8 @@ void Loops::add(std::shared_ptr<Loop> loop, const Span& now) {
 
 std::int64_t Loops::rounds_of_ranges(double before_step) const {
   std::int64_t rounds = 0;
-  for (const Running& each : running_) rounds += each.loop->first_number && each.start.steps <= before_step ? each.begun() : 0;
+  for (const Running& each : running_)
+    rounds += each.loop->first_number && each.start.steps <= before_step ? each.begun() : 0;
   return rounds;
 }
 
@@ -71,7 +72,8 @@ bool Loops::is_long(const Running& running, const Span& now, Shortening how) con
 
 bool Loops::can_shorten(const Span& now) {
   update(now);
-  return std::ranges::any_of(running_, [&](const Running& each) { return each.begun() > 0 && is_long(each, now, Shortening::loops); });
+  return std::ranges::any_of(
+      running_, [&](const Running& each) { return each.begun() > 0 && is_long(each, now, Shortening::loops); });
 }
 
 Loops::Span Loops::round_of(Running& running, const Span& now) {

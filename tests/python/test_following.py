@@ -126,6 +126,7 @@ WAITS = {
     "function": "due = is_due(step)\n    if due: large()",
     "attribute": "model.due = step > WHEN\n    if model.due: large()",
     "switch": "due = False\n    if step == WHEN: due = True\n    if due: large()",
+    "far": "if step == WHEN: " + "large(); " * 100,
     "import": "if step == WHEN: from __main__ import large as late; late()",
     "size": "train(torch.ones(4 + 20000 * (step // WHEN), 1))",
 }

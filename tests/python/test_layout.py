@@ -7,17 +7,17 @@ import pytest
 from conftest import ROOT
 
 # The folders of src/ whose headers each may include, besides its own.
-MAY_USE = {"base": set(), "compat": {"base"}, "core": {"base"}, "steps": {"base", "core"}}
+MAY_USE = {"base": set(), "driver": set(), "compat": {"base"}, "core": {"base"}, "steps": {"base", "core"}}
 MAY_USE["report"] = {"base", "core"}
 MAY_USE["sandbox"] = {"base", "core"}
-MAY_USE["command"] = {"base", "core", "sandbox", "steps"}
+MAY_USE["command"] = {"base", "core", "sandbox", "steps", "driver"}
 MAY_USE["search"] = {"base", "core", "command"}
-MAY_USE["device"] = {"base", "core", "compat", "steps"}
+MAY_USE["device"] = {"base", "core", "compat", "steps", "driver"}
 MAY_USE["workload"] = MAY_USE["device"] | {"device", "search"}
 MAY_USE["measure"] = MAY_USE["workload"] | {"workload", "report", "command"}
 MAY_USE["operators"] = MAY_USE["measure"] | {"measure"}
 MAY_USE["cli"] = set(MAY_USE) - {"compat", "device"}
-WITHOUT_TORCH = ["base", "core", "report", "sandbox", "command", "steps", "search", "cli"]
+WITHOUT_TORCH = ["base", "core", "report", "sandbox", "command", "steps", "search", "cli", "driver"]
 
 # The folder that each public header belongs to. The rest are plain data, which is the core's.
 HEADERS = {

@@ -20,10 +20,23 @@ def start(process: SupervisedProcess) -> None:
     if os.environ.get(_VISIBLE_GPUS) == "":
         del os.environ[_VISIBLE_GPUS]
     os.putenv(_VISIBLE_GPUS, "")
+    # Loaded before torch, its functions come before those of NVIDIA's libraries.
+    for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
+        ctypes.CDLL(os.path.join(os.environ["DRYFIT_RUN_DRIVER"], name), ctypes.RTLD_GLOBAL)
     if launchers.job_of(process)["world_size"] > 1:
         process.made_up(values=False)  # What a rank writes may lack the parts of those that do not run.
     if "dryfit._agent.kernel_copy" not in sys.orig_argv:  # That opens its own.
         process.imports.after("torch", lambda torch: _open_gpu(process, torch))
+
+
+def _warn_if_too_old(gpu: Any, built_for: str) -> None:
+    oldest = min((int(each.partition("_")[2].rstrip("af")) for each in built_for.split()), default=0)
+    major, minor = gpu.gpu.compute_capability
+    if 10 * major + minor < oldest:
+        gpu.warn(
+            f"This build of torch has no kernels for compute capability {major}.{minor}, so it would not run on that "
+            "card. Use one for an older CUDA there."
+        )
 
 
 def _open_gpu(process: SupervisedProcess, torch: Any) -> None:
@@ -35,7 +48,9 @@ def _open_gpu(process: SupervisedProcess, torch: Any) -> None:
         setattr(job, name, value)
     card = os.path.join(process.folder, "gpu.json")
     experiments.install(process)  # It must precede the virtual GPU, and all else that is done at the end.
+    built_for = getattr(torch._C, "_cuda_getArchFlags", lambda: "")() or ""
     gpu = _C.VirtualGpu(card, settings["memory"], settings["allocator"], settings["overcommit"], job)
+    _warn_if_too_old(gpu, built_for)
     opened_in = os.getpid()
     front = _torch.current()
     assert front is not None

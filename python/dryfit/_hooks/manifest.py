@@ -108,7 +108,10 @@ _TORCH = Library(
     "2.11",
     "2.16",
     patched_elsewhere=_TORCH_ITSELF,
-    guards=[Wrap("torch.distributed.launcher.api", "launch_agent", "torchrun.start_one_rank")],
+    guards=[
+        Wrap("torch.distributed.launcher.api", "launch_agent", "torchrun.start_one_rank"),
+        Wrap("torch.distributed.run", "determine_local_world_size", "torchrun.count_cards"),
+    ],
     savers=[  # _torch/savers.py patches these.
         Row("torch", "save serialization.save export.save"),
         Row("torch.jit", "save RecursiveScriptModule.save", optional=True),  # New releases have dropped them.
@@ -307,7 +310,8 @@ _TRAINERS = [
                 "accelerate.commands.launch",
                 "sagemaker_launcher tpu_pod_launcher",
                 "This configuration starts its job in the cloud, out of dryfit's reach. Use a local one.",
-            )
+            ),
+            Wrap("accelerate.commands.launch", "_validate_launch_command", "torchrun.count_cards"),
         ],
         savers=[Saver("accelerate.accelerator:Accelerator", "save_state save_model")],
     ),

@@ -59,6 +59,9 @@ class _Function:
         self._name = name
         self._real = real
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
     def __call__(self, *arguments: Any) -> Any:
         if not (foreign.has_virtual_pointer(arguments) or self._name.startswith(_ONLY_FOR_MANAGED_MEMORY)):
             return self._real(*arguments)

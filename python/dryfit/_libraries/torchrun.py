@@ -6,7 +6,25 @@ from typing import Any
 
 from dryfit._errors import Error
 from dryfit._hooks import launchers
+from dryfit._hooks.patches import Patches
 from dryfit._hooks.process import Process
+
+
+def count_cards(process: Process, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A launcher that counts the cards finds those that CUDA_VISIBLE_DEVICES lists, if dryfit was given no size."""
+
+    def count(usual: Any) -> int:
+        cards: int = usual()
+        if cards == 1:
+            cards = len(os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))
+            process.assume(f"The launcher counted the node's GPUs, and was told {cards}. Give --world-size for more.")
+        return cards
+
+    with Patches() as patches:
+        if process.is_virtual:
+            for owner in (sys.modules["torch"].cuda, sys.modules["torch"].accelerator):
+                patches.wrap(owner, "device_count", count)
+        return original(*args, **kwargs)
 
 
 def start_one_rank(

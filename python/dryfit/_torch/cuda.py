@@ -34,12 +34,9 @@ def _nothing(*_args: Any, **_kwargs: Any) -> None:
     pass
 
 
-def _properties(gpu: _C.VirtualGpu) -> types.SimpleNamespace:
+def _properties(gpu: _C.VirtualGpu, index: int) -> types.SimpleNamespace:
     sheet = gpu.gpu
     major, minor = sheet.compute_capability
-    shared_kib = {(7, 0): 96, (7, 5): 64, (8, 0): 163, (9, 0): 227, (10, 0): 227}.get(
-        (major, minor), 99 if major > 7 else 48
-    )
     return types.SimpleNamespace(
         name=sheet.product,
         gcnArchName=sheet.product,
@@ -51,9 +48,11 @@ def _properties(gpu: _C.VirtualGpu) -> types.SimpleNamespace:
         max_threads_per_block=1024,
         regs_per_multiprocessor=65536,
         shared_memory_per_block=48 << 10,
-        shared_memory_per_block_optin=shared_kib << 10,
+        shared_memory_per_block_optin=sheet.shared_memory_bytes - (1024 if major >= 8 else 0)
+        if major >= 7
+        else 48 << 10,
         L2_cache_size=sheet.l2_cache_bytes,
-        shared_memory_per_multiprocessor=(shared_kib + 1) << 10,
+        shared_memory_per_multiprocessor=sheet.shared_memory_bytes,
         clock_rate=int(sheet.boost_clock_hz / 1e3),
         # The table has only the bandwidth, which is what code derives from these two.
         memory_bus_width=_BUS_BITS,
@@ -61,14 +60,17 @@ def _properties(gpu: _C.VirtualGpu) -> types.SimpleNamespace:
         warp_size=32,
         is_integrated=0,
         is_multi_gpu_board=0,
-        uuid=uuid.UUID(int=0),
+        uuid=uuid.UUID(f"{100_000_000_000 + index:032}"),  # These four are as the virtual driver gives them.
+        pci_bus_id=16 + index,
+        pci_device_id=0,
+        pci_domain_id=0,
     )
 
 
 def _install_device(patches: Patches, gpu: _C.VirtualGpu) -> None:
-    properties = _properties(gpu)
     job = gpu.job
     count = max(job.local_world_size, job.devices)
+    properties = functools.cache(functools.partial(_properties, gpu))
 
     def select_device(index: int) -> int:
         if index < 0:
@@ -88,7 +90,7 @@ def _install_device(patches: Patches, gpu: _C.VirtualGpu) -> None:
         _cuda_setDevice=select_device,
         _cuda_exchangeDevice=select_device,
         _cuda_maybeExchangeDevice=select_device,
-        _cuda_getArchFlags=lambda: f"sm_{properties.major}{properties.minor}",
+        _cuda_getArchFlags=lambda: f"sm_{properties(0).major}{properties(0).minor}",
         _cuda_synchronize=lambda: torch._C._accelerator_synchronizeDevice(_C.current_device_index()),
         _cuda_sleep=_nothing,
         _cuda_ipc_collect=_nothing,
@@ -103,7 +105,7 @@ def _install_device(patches: Patches, gpu: _C.VirtualGpu) -> None:
         _is_in_bad_fork=lambda: False,
         _exchange_device=select_device,
         _maybe_exchange_device=select_device,
-        _get_device_properties=lambda _index: properties,
+        _get_device_properties=properties,
         default_generators=(_C.default_generator(),) * count,
     )
     markers = ("rangePushA", "rangePop", "rangeStartA", "rangeEnd", "markA")
@@ -167,6 +169,8 @@ def _install_memory(patches: Patches, gpu: _C.VirtualGpu) -> None:
 
     runtime = types.SimpleNamespace(
         cudaMemGetInfo=memory_info,
+        cudaHostRegister=lambda *_: 0,
+        cudaHostUnregister=lambda *_: 0,
         cudaProfilerStart=lambda: 0,
         cudaProfilerStop=lambda: 0,
         cudaError=types.SimpleNamespace(success=0),

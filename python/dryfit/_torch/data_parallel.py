@@ -22,6 +22,7 @@ def _broadcast_out(tensor: Tensor, copies: Sequence[Tensor]) -> Sequence[Tensor]
 
 def _broadcast(tensor: Tensor, devices: Sequence[int]) -> list[Tensor]:
     own = tensor.get_device()
+    _C.connect_cards(len(devices))
     copies = [tensor if index == own else tensor.new_empty(tensor.shape, device=index) for index in devices]
     _broadcast_out(tensor, [copy for copy in copies if copy is not tensor])
     return copies

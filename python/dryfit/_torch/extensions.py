@@ -12,12 +12,12 @@ from dryfit._hooks.imports import ImportHooks
 from dryfit._hooks.patches import Patches
 from dryfit._tensors import tensors_in
 
-_CUDA_LIBRARIES = (b"libcudart.so", b"libc10_cuda.so", b"libtorch_cuda.so")
+_CUDA_LIBRARIES = (b"libcudart.", b"libcuda.so", b"libc10_cuda.so", b"libtorch_cuda.so")
 _HEADER_BYTES = 4 << 20  # A shared library names the ones it needs near its start.
 
 
 @functools.cache
-def _links_cuda(path: str) -> bool:
+def links_cuda(path: str) -> bool:
     if _errors.is_plumbing(path) or path == _C.__file__ or not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
@@ -25,20 +25,35 @@ def _links_cuda(path: str) -> bool:
     return any(library in header for library in _CUDA_LIBRARIES)
 
 
+def _is_part_of(value: Any, name: str) -> bool:
+    """For a class or a module."""
+    return value.__module__ == name if isinstance(value, type) else str(value.__name__).startswith(f"{name}.")
+
+
 def _catch_extensions(patches: Patches, imports: ImportHooks) -> None:
     def guarded(name: str, function: Any) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
+            if _C.has_virtual_driver() and not _rules.has_rule(name):
+                return _rules.run_host_code(name, lambda: function(*args, **kwargs), (args, kwargs))
             if any(map(_C.is_virtual, tensors_in((args, kwargs)))):
                 return _rules.run_raw_kernel("CUDA", name, args, kwargs)
             return function(*args, **kwargs)
 
         return call
 
+    def guard_all(owner: Any, prefix: str) -> None:
+        for name, value in list(vars(owner).items()):
+            is_method = type(value).__name__ == "instancemethod" and not name.startswith(("_pybind11", "__hash__"))
+            if is_method or (isinstance(value, types.BuiltinFunctionType) and not isinstance(owner, type)):
+                patches.set(
+                    owner, name, guarded(f"{prefix}.{name}", getattr(value, "__func__", value) if is_method else value)
+                )
+            elif isinstance(value, type | types.ModuleType) and _is_part_of(value, prefix):
+                guard_all(value, f"{prefix}.{name}")
+
     def guard(module: Any) -> None:
-        if _links_cuda(module.__file__):
-            for name, function in list(vars(module).items()):
-                if isinstance(function, types.BuiltinFunctionType):
-                    patches.set(module, name, guarded(f"{module.__name__}.{name}", function))
+        if links_cuda(module.__file__):
+            guard_all(module, module.__name__)
 
     imports.after_each_extension(guard)
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
-from dryfit import _rules
+from dryfit import _C, _rules
 from dryfit._hooks.patches import Patches
+from dryfit._torch.extensions import links_cuda
 
-# src/device/storage.cpp counts the virtual pointers up from here, where no real memory can lie.
+# As in src/driver/contract.h. No real memory can lie there.
 _VIRTUAL_POINTERS = range(1 << 61, (1 << 61) + (1 << 52))
 
 
@@ -40,10 +41,14 @@ def install(patches: Patches) -> None:
     call_for_real = ctypes._CFuncPtr.__call__  # type: ignore[attr-defined]
 
     def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not has_virtual_pointer(args):
+        name, library = getattr(function, "__name__", "ctypes function"), (function._objects or {}).get("0")
+        runs = _C.has_virtual_driver() and not _rules.has_rule(name) and links_cuda(str(getattr(library, "_name", "")))
+        if not runs and not has_virtual_pointer(args):
             return call_for_real(function, *args, **kwargs)
-        name = getattr(function, "__name__", "ctypes function")
-        result = _rules.run_raw_kernel("ctypes", name, with_tensors(args, sys._getframe(1)), kwargs)
+        given = with_tensors(args, sys._getframe(1))
+        if runs:
+            return _rules.run_host_code(name, lambda: call_for_real(function, *args, **kwargs), given)
+        result = _rules.run_raw_kernel("ctypes", name, given, kwargs)
         return 0 if result is None and function.restype else result  # C says "no error" with 0.
 
     def guard(function_type: Any) -> None:

@@ -64,6 +64,11 @@ std::vector<std::string> warnings_of(const Estimate& estimate, const Recording& 
     warnings.push_back(fmt::format("Memory grows by {} a step. Unless that stops, the card is full near step {}.",
                                    format_bytes(growth), format_count(recording.step_count() + (room / growth))));
   }
+  if (estimate.fits && memory.limit_bytes && room >= 0 && room < memory.communication_bytes / 2) {
+    warnings.push_back(fmt::format("NCCL can take {} more than the {} that is counted for it.",
+                                   format_bytes(memory.communication_bytes / 2),
+                                   format_bytes(memory.communication_bytes)));
+  }
   for (const Finding& finding : estimate.findings) {
     if (finding.kind == "garbage" && estimate.fits && finding.bytes > room)
       warnings.push_back(
@@ -121,6 +126,12 @@ Estimate summarize_alone(std::shared_ptr<const Recording> recording) {
   memory.context_bytes = recording->gpu.context_bytes;
   memory.needed_bytes = memory.peak_reserved_bytes + memory.context_bytes;
   memory.limit_bytes = recording->memory_limit_bytes;
+  const OutsideMemory& outside = recording->outside_memory;
+  std::tie(memory.communication_bytes, memory.graph_bytes, memory.extension_bytes) =
+      std::tie(outside.communication_bytes, outside.graph_bytes, outside.extension_bytes);
+  // If nothing ran out, the two peaks did not come together.
+  if (outside.total_bytes() > 0 && memory.limit_bytes && !recording->out_of_memory)
+    memory.needed_bytes = std::min(memory.needed_bytes, *memory.limit_bytes);
   if (const auto& failure = recording->out_of_memory) {
     estimate.out_of_memory = Moment{.event = failure->event,
                                     .step = step_number(*recording, failure->event),

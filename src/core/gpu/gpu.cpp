@@ -131,4 +131,12 @@ Gpu find_gpu(std::string_view name) {
 
 void register_gpu(const Gpu& gpu) { add_or_replace(registered_gpus(), checked(gpu)); }
 
+std::int64_t Gpu::shared_memory_bytes() const {
+  const int major = compute_capability[0];
+  if (major == 9 || major == 10) return 228 << 10;
+  if (architecture() == 80) return 164 << 10;
+  if (architecture() == 70) return 96 << 10;
+  return major < 8 ? 64 << 10 : 100 << 10;
+}
+
 }  // namespace dryfit

@@ -78,7 +78,8 @@ Gpu scaled_from_its_kin(const DriverDevice& device) {
   const int count = device.get(multiprocessors);
   const bool is_geforce = device.name().find("GeForce") != std::string::npos;
   const Gpu kin = std::ranges::min(gpus(), {}, [&](const Gpu& other) {
-    return std::tuple(std::abs(other.architecture() - architecture),
+    // A MIG slice has the name of its whole card, and then its own size.
+    return std::tuple(std::abs(other.architecture() - architecture), !device.name().starts_with(other.product + " MIG"),
                       is_geforce != (other.product.find("GeForce") != std::string::npos),
                       std::abs(other.multiprocessors - count));
   });
@@ -131,7 +132,9 @@ std::filesystem::path calibration_file(const Gpu& installed) {
 Gpu machine_gpu() {
   const Gpu installed = installed_gpu();
   const std::filesystem::path file = calibration_file(installed);
-  return std::filesystem::exists(file) ? find_gpu(file.string()) : installed;
+  Gpu gpu = std::filesystem::exists(file) ? find_gpu(file.string()) : installed;
+  gpu.memory_bytes = installed.memory_bytes;
+  return gpu;
 }
 
 }  // namespace dryfit

@@ -29,6 +29,7 @@ DRYFIT_RECORD(OutOfMemory, event, requested_bytes, phase, module, source, raised
 DRYFIT_RECORD(FileOutcome, delivered, held_back, spared, scratch_folder, cached)
 DRYFIT_RECORD(KeptIn, kind, target)
 DRYFIT_RECORD(HostMemory, peak_bytes, pinned_bytes, steps_peak_bytes)
+DRYFIT_RECORD(OutsideMemory, communication_bytes, graph_bytes, extension_bytes)
 DRYFIT_RECORD(RealRun, steps, peak_allocated_bytes, peak_reserved_bytes, context_bytes, step_seconds, operation_seconds,
               machine, failure)
 DRYFIT_RECORD(Channel, name, kind, peer)
@@ -37,6 +38,6 @@ DRYFIT_RECORD(Recording, job, dryfit_version, torch_version, title, settings, gp
               allocator_settings, allocator_retries, samples_per_step, tokens_per_step, saved_for_backward_bytes,
               out_of_memory, cut_short, assumptions, steps, names, tensors, signatures, modules, sources, parameters,
               files, allocator_ties_by_address, observations, look_ahead, allocator_ties_by_block, host, real_run,
-              channels, device, alike_ranks, outside, assumed_sizes, course)
+              channels, device, alike_ranks, outside, assumed_sizes, course, outside_memory)
 
 }  // namespace dryfit

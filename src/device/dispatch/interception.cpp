@@ -2,6 +2,7 @@
 
 #include "device/dispatch/execute.h"
 #include "device/dispatch/quiet.h"
+#include "device/outside/extensions.h"
 #include "device/rules/rules.h"
 #include "device/rules/sparse.h"
 #include "device/session.h"
@@ -12,13 +13,36 @@ namespace {
 
 using c10::DispatchKey;
 
-// An operator from torch.library.custom_op has one body for all devices, which may launch anything.
-bool is_custom_with_fake_kernel(const c10::OperatorHandle& handle) {
+bool is_torchs(const c10::OperatorHandle& handle) {
   constexpr std::array kTorchPrefixes = {"aten::",  "prim",     "c10d",      "_c10d",    "_dtensor",
                                          "_native", "inductor", "quantized", "symm_mem", "torch_nn::"};
   const auto starts_name = [&](const char* prefix) { return handle.schema().name().starts_with(prefix); };
+  return std::ranges::any_of(kTorchPrefixes, starts_name);
+}
+
+// An operator from torch.library.custom_op has one body for all devices, which may launch anything.
+bool is_custom_with_fake_kernel(const c10::OperatorHandle& handle) {
   return handle.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd) &&
-         handle.hasKernelForDispatchKey(DispatchKey::Meta) && std::ranges::none_of(kTorchPrefixes, starts_name);
+         handle.hasKernelForDispatchKey(DispatchKey::Meta) && !is_torchs(handle);
+}
+
+std::optional<c10::SafeKernelFunction> compiled_kernel_of(const c10::OperatorHandle& handle) {
+  if (!has_virtual_driver() || is_torchs(handle) || !handle.hasKernelForDispatchKey(DispatchKey::CUDA))
+    return std::nullopt;
+  c10::SafeKernelFunction kernel = handle.getComputedKernelForDispatchKey(DispatchKey::CUDA);
+  // That is where torch says that a kernel was registered from Python.
+  const auto names = [&](const char* place) { return kernel.debug().find(place) != std::string::npos; };
+  return names(".py:") || names("/dev/null") ? std::nullopt : std::optional(std::move(kernel));
+}
+
+std::vector<at::Tensor> virtual_tensors_in(std::span<const c10::IValue> values) {
+  std::vector<at::Tensor> tensors;
+  for (const c10::IValue& value : values) {
+    for_each_tensor(value, [&](const at::Tensor& tensor) {
+      if (storage_of(tensor) != nullptr) tensors.push_back(tensor);
+    });
+  }
+  return tensors;
 }
 
 bool needs_our_kernel(const c10::OperatorHandle& handle) {
@@ -97,6 +121,7 @@ void Interception::cover(const c10::OperatorHandle& handle) {
     if (has_kernel_for(handle, layout)) put_in_front(layout.on_gpu, sparse_kernel(layout));
   }
   if (!needs_our_kernel(handle)) return;
+  if (auto kernel = compiled_kernel_of(handle)) host_code_.insert_or_assign(name, *std::move(kernel));
   // The fake process group would leave host tensors unreduced.
   if (name.name.starts_with("c10d::") && find_rule(name) != nullptr && session().job().world_size > 1) {
     put_in_front(DispatchKey::CPU, Kernel::makeFromBoxedFunction<virtual_kernel>());
@@ -126,6 +151,28 @@ void Interception::look_rules_up_again() {
   has_new_operations_ = true;
 }
 
+bool Interception::run_host_code(const c10::OperatorHandle& handle, torch::jit::Stack& stack) {
+  const auto found = host_code_.find(handle.operator_name());
+  if (found == host_code_.end()) return false;
+  const std::size_t count = handle.schema().arguments().size();
+  torch::jit::Stack own(stack.end() - static_cast<std::ptrdiff_t>(count), stack.end());
+  try {
+    call_extension(handle.schema().name(), virtual_tensors_in(own), [&] {
+      found->second.callBoxed(handle, c10::DispatchKeySet(DispatchKey::CUDA), &own);
+      return virtual_tensors_in(own);
+    });
+  } catch (const c10::OutOfMemoryError&) {
+    throw;
+  } catch (const std::exception&) {
+    if (!driver_has_refused() || !handle.hasKernelForDispatchKey(DispatchKey::Meta)) throw;
+    host_code_.erase(handle.operator_name());
+    return false;
+  }
+  torch::jit::drop(stack, count);
+  std::ranges::move(own, std::back_inserter(stack));
+  return true;
+}
+
 void Interception::run(const c10::OperatorHandle& handle, torch::jit::Stack& stack) {
   if (has_new_operations_) cover_new_operations();
   if (has_lost_operations_ && has_lost_operations_.exchange(false)) by_handle_.clear();
@@ -134,7 +181,7 @@ void Interception::run(const c10::OperatorHandle& handle, torch::jit::Stack& sta
     const Rule* rule = find_rule(handle.operator_name());
     operation = &operations_.emplace_back(handle, rule != nullptr ? *rule : default_rule(handle), rule != nullptr);
   }
-  execute(*operation, stack);
+  if (host_code_.empty() || operation->has_own_rule || !run_host_code(handle, stack)) execute(*operation, stack);
 }
 
 }  // namespace dryfit::device

@@ -32,6 +32,8 @@ class Interception final {
   struct Listener;
 
   void cover(const c10::OperatorHandle& handle);
+  /// False if it has none, or if that cannot run and a fake kernel can stand in.
+  bool run_host_code(const c10::OperatorHandle& handle, torch::jit::Stack& stack);
 
   std::atomic<bool> has_new_operations_ = true;
   std::atomic<bool> has_lost_operations_ = false;
@@ -40,6 +42,7 @@ class Interception final {
   std::unordered_map<std::string, Memo> memos_;
   std::vector<std::string> left_alone_;
   std::unordered_map<c10::OperatorName, std::vector<c10::RegistrationHandleRAII>> covered_;
+  std::unordered_map<c10::OperatorName, c10::SafeKernelFunction> host_code_;  // Of compiled extensions.
   std::vector<c10::RegistrationHandleRAII> on_host_;
   std::vector<c10::RegistrationHandleRAII> general_;
 };

@@ -184,7 +184,9 @@ void Chronicle::add_loop(std::shared_ptr<steps::Loop> loop) { loops_.add(std::mo
 void Chronicle::shorten(steps::Shortening how) {
   constexpr std::int64_t kHarmlessBytesPerRound = 4 * kKiB;
   const DeviceLock lock;
-  if (how == steps::Shortening::passes && rounds_.last_bytes - rounds_.first_bytes > kHarmlessBytesPerRound * rounds_.cuts) return;
+  if (how == steps::Shortening::passes &&
+      rounds_.last_bytes - rounds_.first_bytes > kHarmlessBytesPerRound * rounds_.cuts)
+    return;
   const std::optional<steps::Loops::Span> left_out = loops_.shorten(now(), how);
   if (!left_out) return;
   has_shortened_ = true;

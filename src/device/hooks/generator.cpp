@@ -40,6 +40,11 @@ class VirtualGenerator final : public c10::GeneratorImpl {
     offset_ = words[1];
   }
 
+  [[nodiscard]] c10::intrusive_ptr<c10::GeneratorImpl> graphsafe_get_state() const override { return clone(); }
+  void graphsafe_set_state(const c10::intrusive_ptr<c10::GeneratorImpl>& other) override {
+    set_state(*other->get_state());
+  }
+
   at::Generator next_draw() {
     constexpr std::uint64_t kPhiloxStride = 4;
     offset_ += kPhiloxStride;

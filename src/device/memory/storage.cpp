@@ -3,6 +3,7 @@
 #include <ATen/EmptyTensor.h>
 
 #include "device/session.h"
+#include "driver/contract.h"
 #include "dryfit/units.h"
 
 namespace dryfit::device {
@@ -12,17 +13,6 @@ void delete_storage(void* context) {
   const std::unique_ptr<VirtualStorage> storage(static_cast<VirtualStorage*>(context));
   const DeviceLock lock;
   if (storage->device != nullptr) storage->device->release(*storage);
-}
-
-// Pointers lie outside any address space, so that stray code that follows one faults at once. They are not the
-// allocator's addresses, so that a tensor can exist before it takes memory.
-void* next_pointer(std::int64_t bytes) {
-  constexpr std::uint64_t kFirst = std::uint64_t{1} << 61;
-  constexpr std::uint64_t kSpan = std::uint64_t{1} << 52;  // dryfit/_torch/foreign.py knows them by this range.
-  static std::uint64_t offset = 0;
-  const std::uint64_t pointer = kFirst + offset;
-  offset = (offset + round_up(bytes, 512)) % kSpan;
-  return bytes == 0 ? nullptr : reinterpret_cast<void*>(pointer);  // NOLINT(performance-no-int-to-ptr)
 }
 
 Device& device_at(c10::DeviceIndex index) {
@@ -113,6 +103,13 @@ at::Tensor described(at::TensorBase tensor) {
 constexpr c10::DispatchKeySet kCudaKeys(c10::DispatchKey::CUDA);
 
 }  // namespace
+
+void* next_pointer(std::int64_t bytes) {
+  static std::uint64_t offset = 0;
+  const std::uint64_t pointer = driver::kFirstPointer + offset;
+  offset = (offset + round_up(bytes, 512)) % driver::kPointerSpan;
+  return bytes == 0 ? nullptr : reinterpret_cast<void*>(pointer);  // NOLINT(performance-no-int-to-ptr)
+}
 
 c10::DeviceAllocator& virtual_allocator() {
   static auto* const allocator = new VirtualAllocator();  // Storages point at it until the process ends.

@@ -70,6 +70,10 @@ struct VirtualStorage {
   SizeMark size_mark;
 };
 
+/// Pointers lie outside any address space, so that stray code that follows one faults at once. They are not the
+/// allocator's addresses, so that a tensor can exist before it takes memory.
+void* next_pointer(std::int64_t bytes);
+
 /// The allocator that torch finds for CUDA while a virtual GPU is open.
 c10::DeviceAllocator& virtual_allocator();
 

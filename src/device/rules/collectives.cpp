@@ -94,6 +94,7 @@ class Collective {
     call_.decomposed();
     const bool on_gpu =
         std::ranges::any_of(inputs_, &at::Tensor::is_cuda) || std::ranges::any_of(outputs_, &at::Tensor::is_cuda);
+    if (on_gpu) connect();
     if (on_gpu) take_nccls_buffer();
     const auto work =
         c10::make_intrusive<VirtualWork>(outputs_, held_, on_gpu && !Unrecorded::active() ? launch() : std::nullopt);
@@ -104,6 +105,16 @@ class Collective {
  private:
   [[nodiscard]] bool hear_from_others() const {
     return turn_ && exchange_values({call_, pattern_, session().peers().group(group_), *turn_, inputs_, outputs_});
+  }
+
+  void connect() const {
+    using enum Communicators::Use;
+    const Group& group = session().peers().group(group_);
+    const bool is_pairwise =
+        pattern_ == Pattern::all_to_all || pattern_ == Pattern::scatter || call_.name() == "gather_";
+    const bool reduces_all = pattern_ == Pattern::all_reduce || pattern_ == Pattern::barrier;
+    const Communicators::Use use = reduces_all ? all_reduce : ring;
+    session().outside().connect({group.name, std::ssize(group.ranks), group.nodes}, is_pairwise ? every_peer : use);
   }
 
   // NCCL gathers into one flat tensor, and scatters from one. A list of equal tensors is copied through such a buffer,

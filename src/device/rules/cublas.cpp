@@ -35,7 +35,11 @@ std::int64_t workspace_bytes(Blas library) {
   return configured_workspace_bytes().value_or(is_large ? 32 * kMiB : (2 * 4096 * kKiB) + (8 * 16 * kKiB));
 }
 
-void Call::use_cublas(Blas library) const {  // NOLINT(*-to-static): rules reach the GPU through their Call.
+// NOLINTNEXTLINE(*-to-static): rules reach the GPU through their Call.
+void Call::use_cublas(Blas library) const { device::use_blas_workspace(library); }
+
+void device::use_blas_workspace(Blas library) {
+  const DeviceLock lock;
   device::Device& card = device::current_device();
   if (compat::kWorkspaceForEachProduct && !c10::utils::check_env("TORCH_CUBLAS_WORKSPACE_CACHE").value_or(false)) {
     card.label(*device::storage_of(device::temporary(workspace_bytes(library))), Category::workspace);

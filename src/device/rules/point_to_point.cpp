@@ -69,6 +69,7 @@ class Transfer final : public c10d::Work {
                            .link_bytes = static_cast<double>(tensor_.nbytes()),
                            .ranks = 2,
                            .nodes = job.rank / job.gpus_per_node == peer_ / job.gpus_per_node ? 1 : 2}};
+    session().outside().connect({fmt::format("with {}", peer_), 2, kernel.work.nodes}, Communicators::Use::one_peer);
     (sends() ? kernel.reads : kernel.writes).push_back(tensor_);
     signature_ = signature_of(kernel);
     stream_ = streams().of_group(channel);

@@ -79,4 +79,7 @@ void decompose(Call& call, c10::DispatchKey composite = c10::DispatchKey::Compos
 /// CUB's buffer for sorting `count` keys with payloads.
 std::int64_t radix_sort_bytes(std::int64_t count, std::int64_t key_bytes, std::int64_t payload_bytes);
 
+/// Takes what a product takes beside its result.
+void use_blas_workspace(Blas library);
+
 }  // namespace dryfit::device

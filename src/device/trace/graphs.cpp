@@ -14,15 +14,23 @@ struct LockedDevice {
 }  // namespace
 
 void begin_capture() { LockedDevice()->streams().begin_capture(/*is_rehearsal=*/false); }
-CapturedGraph end_capture() { return {LockedDevice()->streams().end_capture()}; }
 bool is_capturing() { return LockedDevice()->streams().is_capturing(); }
 void replay_graph(const CapturedGraph& graph) { LockedDevice()->streams().replay(graph.operations); }
+
+CapturedGraph end_capture() {
+  constexpr std::int64_t kBytesPerKernel = 10'000;  // As NVIDIA found, in NVIDIA/cccl pull request 3768.
+  const device::DeviceLock lock;
+  CapturedGraph graph{device::streams().end_capture()};
+  graph.own_memory =
+      device::session().outside().take(&OutsideMemory::graph_bytes, kBytesPerKernel * std::ssize(graph.operations));
+  return graph;
+}
 
 double rehearse(const std::function<void()>& work) {
   LockedDevice()->streams().begin_capture(/*is_rehearsal=*/true);
   std::vector<Event> operations;
   {
-    const auto end = c10::make_scope_exit([&] { operations = end_capture().operations; });
+    const auto end = c10::make_scope_exit([&] { operations = LockedDevice()->streams().end_capture(); });
     work();
   }
   return LockedDevice()->streams().seconds_of(operations);

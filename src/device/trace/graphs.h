@@ -13,6 +13,7 @@ namespace dryfit {
 /// The kernels that were captured, in the order of their launches.
 struct CapturedGraph {
   std::vector<Event> operations;
+  std::shared_ptr<void> own_memory;  ///< What the driver keeps for them.
 };
 
 /// Between these two, kernels are noted and do not run.

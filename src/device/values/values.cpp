@@ -287,14 +287,17 @@ void copy_values(const at::Tensor& to, const at::Tensor& from, Contents contents
   storage_of(to)->bounds = bounds;
 }
 
+void forget_values(VirtualStorage& storage, std::optional<double> guess) {
+  storage.contents = Contents::unknown;
+  storage.values = {};
+  storage.recipe = nullptr;
+  storage.guess = guess;
+  storage.bounds = {};
+}
+
 void forget_values(const at::Tensor& tensor, std::optional<double> guess) {
-  VirtualStorage* storage = storage_of(tensor);
-  if (storage == nullptr || tensor.numel() == 0) return;
-  storage->contents = Contents::unknown;
-  storage->values = {};
-  storage->recipe = nullptr;
-  storage->guess = guess;
-  storage->bounds = {};
+  if (VirtualStorage* storage = storage_of(tensor); storage != nullptr && tensor.numel() > 0)
+    forget_values(*storage, guess);
 }
 
 std::vector<c10::IValue> host_arguments(const Invocation& invocation,

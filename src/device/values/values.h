@@ -38,6 +38,7 @@ void set_values(const at::Tensor& tensor, const std::function<at::Tensor()>& val
 /// Gives `to`, of any size, the values that `from` has now. They count as no better than `contents`.
 void copy_values(const at::Tensor& to, const at::Tensor& from, Contents contents = Contents::known);
 void forget_values(const at::Tensor& tensor, std::optional<double> guess);
+void forget_values(VirtualStorage& storage, std::optional<double> guess);
 
 /// The arguments for running the operation on the host, with each virtual tensor replaced by `convert(tensor)`.
 std::vector<c10::IValue> host_arguments(const Invocation& invocation,

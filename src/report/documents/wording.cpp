@@ -28,11 +28,23 @@ std::string describe_failure(const Moment& moment) {
   return describe(moment) + (moment.source.empty() ? "" : fmt::format(" ({})", moment.source));
 }
 
+std::string describe_need(const MemorySummary& memory) {
+  std::int64_t context_bytes = memory.context_bytes;
+  std::string others;
+  for (const auto& [bytes, name] : {std::pair(memory.communication_bytes, "NCCL"),
+                                    {memory.graph_bytes, "CUDA graphs"},
+                                    {memory.extension_bytes, "extensions"}}) {
+    if (bytes > 0) others += fmt::format(" + {} {}", format_bytes(bytes), name);
+    context_bytes -= bytes;
+  }
+  return fmt::format("{} ({} reserved + {} CUDA context{})", format_bytes(memory.needed_bytes),
+                     format_bytes(memory.peak_reserved_bytes), format_bytes(context_bytes), others);
+}
+
 std::vector<std::string> answer(const Estimate& estimate) {
   const MemorySummary& memory = estimate.memory;
   const Recording& recording = *estimate.recording;
-  const std::string need = fmt::format("{} ({} reserved + {} CUDA context)", format_bytes(memory.needed_bytes),
-                                       format_bytes(memory.peak_reserved_bytes), format_bytes(memory.context_bytes));
+  const std::string need = describe_need(memory);
   if (recording.out_of_memory && recording.out_of_memory->raised && estimate.out_of_memory) {
     return {
         fmt::format("DOES NOT FIT: out of memory on a request for {}, {}.",

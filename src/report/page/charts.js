@@ -46,7 +46,7 @@ function plot(box, traces, layout) {
 function markLimit(chart, y, top, shapes, label) {
   if (chart.limit === null) return;
   const room = chart.limit - chart.context;
-  const text = `limit: ${format.bytes(chart.limit)} less ${format.bytes(chart.context)} of context`;
+  const text = `limit: ${format.bytes(chart.limit)} less ${format.bytes(chart.context)} outside the allocator`;
   const place = { xref: "paper", x: 0, xanchor: "left", font: { color: theme("bad") } };
   const line = { color: theme("bad"), width: 1.5, dash: "dash" };
   if (room > top) {

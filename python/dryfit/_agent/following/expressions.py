@@ -11,7 +11,7 @@ UNKNOWN = object()
 _VARIABLES = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _ENDS = ("STORE_", "POP_TOP", "RETURN_", "YIELD_VALUE", "FOR_ITER", "RAISE_VARARGS", "RERAISE", "JUMP_")
-_WITHOUT_EFFECT = ("LOAD_", "EXTENDED_ARG", "RESUME", "NOP", "TO_BOOL")
+_WITHOUT_EFFECT = ("LOAD_", "RESUME", "NOP", "TO_BOOL")
 _Part = list[dis.Instruction]
 
 
@@ -133,15 +133,28 @@ def _expression_of(part: _Part, following: int | None, first_line: int) -> Expre
     )
 
 
+def _instructions_in(code: CodeType) -> tuple[_Part, set[int]]:
+    """With the targets of jumps. One that has a prefix is given its offset, since a trace stops only there."""
+    every = list(dis.get_instructions(code))
+    whole: _Part = []
+    prefix = None
+    for each in every:
+        prefix = each.offset if prefix is None else prefix
+        if each.opname != "EXTENDED_ARG":
+            whole.append(each._replace(offset=prefix))
+            prefix = None
+    return whole, {each.offset for each in every if each.is_jump_target}
+
+
 @functools.cache
 def expressions_in(code: CodeType, _file: str) -> dict[int, Expression]:
     """By their first offset. The file is for the cache, since code compares equal whatever its file."""
-    instructions = list(dis.get_instructions(code))
+    instructions, targets = _instructions_in(code)
     found: dict[int, Expression] = {}
     part: _Part = []
     for each, after in zip(instructions, [*instructions[1:], None], strict=True):
         part.append(each)
-        if each.opname.startswith(_ENDS) or "_JUMP_" in each.opname or after is None or after.is_jump_target:
+        if each.opname.startswith(_ENDS) or "_JUMP_" in each.opname or after is None or after.offset in targets:
             found[part[0].offset] = _expression_of(part, after and after.offset, code.co_firstlineno)
             part = []
     for start, first in reversed(found.items()):

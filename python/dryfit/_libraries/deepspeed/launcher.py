@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,6 +24,13 @@ def _gpus_of_each_node(runner: Any, options: Any) -> list[int]:
     return counts if options.num_nodes <= 0 else (counts * options.num_nodes)[: options.num_nodes]
 
 
+def _exported_variables(runner: Any) -> dict[str, str]:
+    """What .deepspeed_env gives the ranks of a job on several nodes."""
+    files = (Path(folder, runner.DEEPSPEED_ENVIRONMENT_NAME) for folder in runner.DEEPSPEED_ENVIRONMENT_PATHS)
+    lines = (line.partition("=") for file in files if file.is_file() for line in file.read_text().splitlines())
+    return {name.strip(): value.strip() for name, sign, value in lines if sign}
+
+
 def start_one_rank(process: Process, original: Any, /, args: Any = None) -> None:
     if not process.is_virtual:
         original(args)
@@ -36,5 +44,7 @@ def start_one_rank(process: Process, original: Any, /, args: Any = None) -> None
         return [*python, options.user_script, *rank_option, *options.user_args]
 
     counts = _gpus_of_each_node(runner, options)
+    if len(counts) > 1 or options.force_multi:
+        os.environ.update(_exported_variables(runner))
     os.environ.update(LOCAL_SIZE=str(counts[0]), CROSS_RANK="0", CROSS_SIZE=str(len(counts)))
     launchers.run_one_rank(process, sum(counts), counts[0], words_for)

@@ -1,0 +1,160 @@
+#include "device/outside/extensions.h"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include <filesystem>
+#include <ranges>
+
+#include "device/rules/rules.h"
+#include "device/session.h"
+#include "device/values/values.h"
+#include "driver/contract.h"
+#include "dryfit/error.h"
+#include "dryfit/kernel.h"
+#include "dryfit/units.h"
+
+namespace dryfit::device {
+namespace {
+
+struct RunningCall {
+  const std::vector<at::Tensor>& arguments;
+  std::int64_t first_serial = 0;
+  Work work{.launches = 0};
+  bool has_other_kernels = false;
+  std::string refusal;
+};
+
+thread_local RunningCall* running_call = nullptr;
+bool has_refused = false;  // A runtime that has failed to start asks the driver nothing more.
+
+driver::Attach attach_function() {
+  static const auto attach = reinterpret_cast<driver::Attach>(dlsym(RTLD_DEFAULT, driver::kAttach));
+  return attach;
+}
+
+// A kernel may have written to any tensor of the call, and the host code may read that one next.
+void forget_tensors_of(const RunningCall& call) {
+  for (const at::Tensor& tensor : call.arguments) forget_values(tensor, std::nullopt);
+  for (VirtualStorage* storage : std::views::reverse(current_device().storages())) {
+    if (storage->allocation == kNone) continue;
+    if (recorder().serials[storage->allocation] < call.first_serial) break;
+    forget_values(*storage, std::nullopt);
+  }
+}
+
+void note_launch(std::int64_t batch, std::int64_t rows, std::int64_t columns, std::int64_t depth) {
+  const DeviceLock lock;
+  if (running_call == nullptr) {
+    return recorder().doubt(
+        "Compiled code launched a kernel in a call that dryfit did not see, so what it wrote is unknown.");
+  }
+  Work& work = running_call->work;
+  const MatrixShape product{batch, rows, columns, depth};
+  ++work.launches;
+  work.flops += product.flops();
+  running_call->has_other_kernels |= product.flops() == 0;
+  if (product.flops() > work.matrix.flops()) std::tie(work.matrix, work.kind) = std::pair(product, KernelKind::matmul);
+  forget_tensors_of(*running_call);
+}
+
+void note_refusal(const char* call, const char* library) {
+  const DeviceLock lock;
+  has_refused = true;
+  const std::string_view path = library;
+  const std::size_t package = path.rfind("-packages/");
+  const std::string text = fmt::format(
+      "{} needs {}, which the virtual driver lacks. Give its kernels rules with dryfit.register_rule, or leave it out.",
+      package == std::string_view::npos ? std::filesystem::path(path).filename().string() : path.substr(package + 10),
+      call);
+  if (running_call == nullptr) return recorder().doubt(text);
+  if (running_call->refusal.empty()) running_call->refusal = text;
+}
+
+std::map<void*, std::shared_ptr<void>>& own_blocks() {
+  static auto* const blocks = new std::map<void*, std::shared_ptr<void>>();  // Libraries free theirs at exit.
+  return *blocks;
+}
+
+void* allocate_own(std::int64_t bytes, bool charges) {
+  constexpr std::int64_t kPageBytes = 2 * kMiB;  // Smaller blocks share one.
+  const DeviceLock lock;
+  try {
+    const std::int64_t taken = round_up(bytes, bytes > kMiB ? kPageBytes : 512);
+    std::shared_ptr<void> charge = session().outside().take(&OutsideMemory::extension_bytes, charges ? taken : 0);
+    return own_blocks().emplace(next_pointer(bytes), std::move(charge)).first->first;
+  } catch (const c10::OutOfMemoryError&) {
+    return nullptr;
+  }
+}
+
+constexpr driver::Host kHost = {
+    .current_device = [] { return static_cast<int>(current_device_index()); },
+    .select_device = [](int index) { set_current_card(card_at(static_cast<c10::DeviceIndex>(index))); },
+    .allocate = allocate_own,
+    .release =
+        [](void* pointer) {
+          const DeviceLock lock;
+          own_blocks().erase(pointer);
+        },
+    .free_bytes =
+        [](int index) {
+          const DeviceLock lock;
+          return session().device(card_at(static_cast<c10::DeviceIndex>(index))).free_bytes();
+        },
+    .launch = note_launch,
+    .read_back =
+        [] {
+          const DeviceLock lock;
+          recorder().doubt("Compiled code read a kernel's result back, and got zeros. Its sizes may depend on that.");
+          note_made_up_value();
+        },
+    .use_blas = [] { use_blas_workspace(Blas::cublas); },
+    .synchronize =
+        [] {
+          const DeviceLock lock;
+          streams().synchronize(kNone);
+        },
+    .refuse = note_refusal};
+
+void record_call(const std::string& name, RunningCall& call, std::vector<at::Tensor> results) {
+  const DeviceLock lock;
+  if (call.work.launches == 0 && !has_refused) return;
+  forget_tensors_of(call);
+  if (call.has_other_kernels || call.work.launches == 0)
+    recorder().assume(fmt::format("Uncounted: any FLOPs in the kernels of {}. Its time is that of its bytes.", name));
+  call.work.launches = std::max<std::int64_t>(call.work.launches, 1);
+  if (call.work.flops == 0) call.work.flops = kUnknownFlops;
+  std::erase_if(results, [](const at::Tensor& each) { return storage_of(each) == nullptr; });
+  record_kernel({name, call.work, call.arguments, std::move(results)});
+}
+
+}  // namespace
+
+bool has_virtual_driver() { return attach_function() != nullptr; }
+
+bool driver_has_refused() { return has_refused; }
+
+void install_driver_host(Installation& installation) {
+  if (!has_virtual_driver()) return;
+  attach_function()(&kHost);
+  installation.on_removal([] { attach_function()(nullptr); });
+}
+
+void call_extension(const std::string& name, const std::vector<at::Tensor>& arguments,
+                    const std::function<std::vector<at::Tensor>()>& call) {
+  RunningCall own{arguments, recorder().last_serial + 1};
+  const auto leave = c10::make_scope_exit([outer = std::exchange(running_call, &own)] { running_call = outer; });
+  std::vector<at::Tensor> results;
+  try {
+    results = call();
+  } catch (const std::exception&) {
+    if (own.refusal.empty()) throw;
+  }
+  if (own.refusal.empty()) return record_call(name, own, std::move(results));
+  const DeviceLock lock;
+  recorder().assume(fmt::format("{} could not run. {}", name, own.refusal));
+  throw Error(fmt::format("{} cannot run on the virtual GPU. {}", name, own.refusal));
+}
+
+}  // namespace dryfit::device
