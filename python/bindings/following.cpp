@@ -128,6 +128,7 @@ void bind_pacer(py::module_& module) {
 }  // namespace
 
 void bind_following(py::module_& module) {
+  bind_pacer(module);
   py::class_<LoaderPass> pass(module, "LoaderPass");
   pass.def(py::init<>());
   DRYFIT_BIND(pass, def_readwrite, trains, batches, real_batches, batches_read, largest);
@@ -159,7 +160,6 @@ void bind_following(py::module_& module) {
       .def_property_readonly("peak_bytes", &Chronicle::peak_bytes)
       .def_property_readonly("last_larger_step", &Chronicle::last_larger_step);
   bind_skipper(module);
-  bind_pacer(module);
 }
 
 }  // namespace dryfit::python

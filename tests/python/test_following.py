@@ -72,7 +72,7 @@ def test_later_passes_are_served_unless_the_data_has_changed(look, monkeypatch):
     data = DataLoader(rows := Rows(), 4)
     for epoch in range(20):
         if epoch == 15: rows.length = 100
-        for x in data: train(x)
+        for _, x in zip([0] * 50, data): train(x)
     """
     estimate = look(body)
     assert (estimate.run.steps, peak(estimate) // 100) == (1000, 8) and 400 <= look.names["rows"].reads < 500

@@ -133,7 +133,7 @@ class Batches:
         """A batch of these rows, read in this process. None if the data set does not allow that."""
         is_batched = loader._auto_collation
         try:
-            fetcher = dataloader._DatasetKind.create_fetcher(  # type: ignore[no-untyped-call]
+            fetcher = dataloader._DatasetKind.create_fetcher(
                 loader._dataset_kind, loader.dataset, is_batched, loader.collate_fn, False
             )
             return self.measure(_C.call_untraced(fetcher.fetch, rows if is_batched else rows[0]))

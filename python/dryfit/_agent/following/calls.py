@@ -137,8 +137,9 @@ class Calls:
         hook(optimizer)
         kind = type(optimizer)
         update = getattr(kind.step, "__wrapped__", None)
-        is_torchs = update is not None and str(inspect.unwrap(update).__module__).startswith("torch.optim.")
-        if is_torchs and update not in self._updates:
+        if update is None or update in self._updates:
+            return
+        if str(inspect.unwrap(update).__module__).startswith("torch.optim."):
             self._updates.add(
                 ours := functools.wraps(update)(lambda *args, **kwargs: self._update(update, *args, **kwargs))
             )

@@ -86,9 +86,13 @@ class Pass:
                 raise StopIteration
             value = self._take()
         except StopIteration:
-            self._end()
+            if loop is not None:
+                loop.batches_left = None
+            self._conclude()
             raise
         self._given += 1
+        if self._given == self._length:  # A script that knows the length may ask no further.
+            self._conclude()
         self._source.record.batches = max(self._source.record.batches, self._given)
         if loop is not None:
             loop.batches_left = max(self._length - self._given - self._given_early, 0)
@@ -172,9 +176,8 @@ class Pass:
             for _ in itertools.takewhile(lambda _: follower.steps.done < last_step, range(256 if trains else 2)):  # noqa: B023
                 yield batch
 
-    def _end(self) -> None:
-        if self._loop is not None:
-            self._loop.batches_left = None
+    def _conclude(self) -> None:
+        """Decides whether later passes are served."""
         batches, source = self._batches, self._source
         budget = _VARYING_ROWS_READ_AGAIN if batches.vary else _ROWS_READ_AGAIN
         is_known = (self._real is None or batches.is_complete) and not batches.end_in_the_largest_row
