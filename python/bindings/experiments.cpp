@@ -1,3 +1,4 @@
+#include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/util/ScopeExit.h>
 
 #include "bindings.h"
@@ -19,6 +20,11 @@ auto hidden_from_dynamo(const Work& work) {
 }  // namespace
 
 void bind_experiments(py::module_& module) {
+  module.def("call_without_gpus", [](const py::function& function) {
+    auto& guard = c10::impl::device_guard_impl_registry[static_cast<std::size_t>(c10::kCUDA)];
+    const auto restore = c10::make_scope_exit([&guard, real = guard.exchange(nullptr)] { guard = real; });
+    function();
+  });
   using experiments::LastReads;
   using experiments::Numbers;
   module.def(

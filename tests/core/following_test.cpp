@@ -37,10 +37,15 @@ TEST(Repeats, ACallThatNeverRepeatsIsNeverSkipped) {
 }
 
 TEST(SizeRules, GiveProductsAndOffsetsButNoGuess) {
-  const SizeRules rules(
-      {{{2, 10}, {20, 9, 64}}, {{3, 7}, {21, 6, 64}}, {{5, 11}, {55, 10, 64}}, {{4, 3}, {12, 2, 64}}});
-  EXPECT_EQ(rules.apply({6, 8}), Sizes({48, 7, 64}));
-  EXPECT_FALSE(SizeRules({{{10}, {5}}, {{20}, {10}}, {{40}, {20}}}).apply({30}));
+  std::vector<SizeRules::Example> products;
+  std::vector<SizeRules::Example> halves;
+  for (std::int64_t rows = 2; rows < 12; ++rows) {
+    const std::int64_t length = 2 + (rows * rows % 7);
+    products.push_back({{rows, length}, {rows * length, length - 1, 64}});
+    halves.push_back({{2 * rows}, {rows}});
+  }
+  EXPECT_EQ(SizeRules(products).apply({6, 8}), Sizes({48, 7, 64}));
+  EXPECT_FALSE(SizeRules(halves).apply({30}));
 }
 
 TEST(Loops, ARangeHopsThroughEveryRoundNumberAndItsEnd) {

@@ -66,6 +66,6 @@ def _finish(process: SupervisedProcess, end: str) -> None:
 
 def install(process: SupervisedProcess) -> None:
     # Autograd starts a thread for each GPU that it finds at its first pass, and then refuses to work in a fork.
-    torch.ones((), requires_grad=True).backward()
+    _C.call_without_gpus(torch.ones((), requires_grad=True).backward)
     _C.begin_experiments(_Agent(process))
     process.at_end(lambda end: _finish(process, end))

@@ -328,11 +328,6 @@ _TRAINERS = [
         guards=[Wrap("lightning_fabric.utilities.cloud_io", "_atomic_save", "lightning.save_without_buffer")],
     ),
     Library(
-        "pytorch_lightning",
-        "2.6",
-        "2.6",
-    ),
-    Library(
         "deepspeed",
         "0.20",
         "0.20",
