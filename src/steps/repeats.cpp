@@ -97,6 +97,7 @@ Repeats::Choice Repeats::resize(Kind& kind, const CallKey& key, std::int64_t roo
   if (above == nullptr || above->learned->rise_bytes > room_bytes) return {.is_new = true};
   if (!kind.size_rules) {
     std::vector<SizeRules::Example> examples;
+    examples.reserve(kind.entries.size());
     for (const auto& [id, entry] : kind.entries) examples.push_back({entry.sizes, entry.learned->result_sizes});
     kind.size_rules.emplace(examples);
   }

@@ -50,7 +50,7 @@ void Coaster::park_gradient(const at::Tensor& weight) {
   at::Tensor& gradient = weight.mutable_grad();
   const bool has_views = gradient.defined() && gradient.has_storage() && gradient.storage().use_count() > 1;
   if (has_views || !torch::autograd::impl::is_tensor_stealable(gradient)) wake();  // The script keeps it.
-  if (is_coasting_) parked_[weight.unsafeGetTensorImpl()] = std::move(gradient);
+  if (is_coasting_) parked_[weight.unsafeGetTensorImpl()] = gradient;
   gradient.reset();
 }
 
