@@ -102,7 +102,11 @@ std::optional<Loops::Span> Loops::shorten(const Span& now, Shortening how) {
     if (!first && has_steps) last_cut_pass_ = {each.loop->place, each.start.steps, rounds_of_ranges(each.start.steps)};
     each.loop->leave_out(rounds);
     each.left_at_last_cut = each.left -= rounds;
-    return Span{round.steps * static_cast<double>(rounds), round.seconds * static_cast<double>(rounds)};
+    const Span left_out{round.steps * static_cast<double>(rounds), round.seconds * static_cast<double>(rounds)};
+    // The loops inside it have had no part in that.
+    for (Running* inner = &each + 1; inner != running_.data() + running_.size(); ++inner)
+      inner->start = {inner->start.steps + left_out.steps, inner->start.seconds + left_out.seconds};
+    return left_out;
   }
   return std::nullopt;
 }

@@ -5,7 +5,6 @@
 namespace dryfit::steps {
 
 void Trend::note(double value, std::int64_t step, bool is_unbroken) {
-  seen_step_ = step;
   const double before = std::exchange(last_, value).value_or(value);
   if (!(value < before || value > before)) return;
   const int direction = value > before ? 1 : -1;
@@ -14,9 +13,9 @@ void Trend::note(double value, std::int64_t step, bool is_unbroken) {
 }
 
 // The number of an epoch always moves within the last half of the steps.
-bool Trend::counts() const {
+bool Trend::counts(std::int64_t step) const {
   constexpr int kTurnsOfTwoCycles = 4;
-  return has_moved() && turns_ < kTurnsOfTwoCycles && 4 * moved_step_ > seen_step_;
+  return has_moved() && turns_ < kTurnsOfTwoCycles && 4 * moved_step_ > step;
 }
 
 }  // namespace dryfit::steps

@@ -13,14 +13,13 @@ class Trend {
 
   [[nodiscard]] bool has_moved() const { return direction_ != 0; }
   /// False for one that has gone through whole cycles, or has stood still for most of the run.
-  [[nodiscard]] bool counts() const;
+  [[nodiscard]] bool counts(std::int64_t step) const;
 
  private:
   std::optional<double> last_;
   int direction_ = 0;
   int turns_ = 0;
   std::int64_t moved_step_ = 0;
-  std::int64_t seen_step_ = 0;
 };
 
 }  // namespace dryfit::steps

@@ -78,7 +78,7 @@ TEST(Trend, AnEpochsNumberCountsButOneThatCyclesOrStallsDoesNot) {
   const auto counts = [](const std::function<int(int)>& value_at, bool is_unbroken = true) {
     Trend trend;
     for (int step = 1; step < 1000; ++step) trend.note(value_at(step), step, is_unbroken);
-    return trend.counts();
+    return trend.counts(1000);
   };
   EXPECT_TRUE(counts([](int step) { return step / 500; }));
   EXPECT_TRUE(counts([](int step) { return -step; }));

@@ -380,3 +380,13 @@ def test_a_failure_after_a_shortened_loop_is_a_doubt(dry, failure):
 def test_the_example_gets_a_plain_fits(dry):
     report = dry.report("--look-ahead", "120", ROOT / "examples" / "scripts" / "plain_loop.py", "--batch", "2")
     assert (report["verdict"], report["findings"]) == ("fits", []) and "validation" in report["covered"]
+
+
+@pytest.mark.parametrize("seconds", [0.2, 0.3, 0.4, 0.6])
+def test_a_hurried_run_knows_its_length(look, seconds):
+    body = f"""{LARGE}data = DataLoader(torch.ones(80, 1), 4)
+for epoch in range(100):
+    for x in data: train(x)
+    if epoch == 10**6: large()"""
+    steps = re.search(r"of ([\d,]+) steps", look(body, seconds=seconds).covered)[1]
+    assert int(steps.replace(",", "")) == pytest.approx(2000, rel=0.1)

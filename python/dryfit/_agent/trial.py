@@ -92,6 +92,7 @@ def _compile_nothing(patches: Patches) -> None:
 
 def enter(process: Process, empty_folder: str) -> None:
     process.is_experiment = True
+    _C.trace_code(None)
     supervisor.cut_off()
     torch.set_num_threads(1)
     # Other handlers would wait for what only the original has.

@@ -93,9 +93,9 @@ class Branches:
     def observe(self, frame: types.FrameType, offset: int) -> None:
         code, expression = frame.f_code, self._ends[frame.f_code][offset]
         if (seen := self._sightings.get((code, offset))) is None:
-            seen = self._sightings[code, offset] = Sighting(code, expression)
+            seen = self._sightings[code, offset] = Sighting(code, expression, self._steps)
         values = values_in(frame, expression.operands)
-        seen.note(values, self._steps(), is_unbroken=not self._chronicle.has_shortened)
+        seen.note(values, is_unbroken=not self._chronicle.has_shortened)
         functions = [_code_of(each) for each in values]
         for path, function, sources in zip(expression.operands, functions, seen.sources, strict=True):
             attribute = path[-1] if len(path) > 1 and isinstance(path[-1], str) else None

@@ -6,6 +6,7 @@ import itertools
 import math
 import numbers
 import types
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from dryfit import _C
 from dryfit._agent.following.expressions import Expression
 
 _TIMES_RECEDING = 3
+_CONTAINERS = (list, dict, set, collections.deque)
 
 
 def _number_in(value: Any) -> float | None:
@@ -25,14 +27,12 @@ def _number_in(value: Any) -> float | None:
         return float(max(min(value, 1e300), -1e300))  # type: ignore[arg-type]
     if isinstance(value, datetime.datetime | datetime.timedelta):
         return value.timestamp() if isinstance(value, datetime.datetime) else value.total_seconds()
-    if isinstance(value, list | dict | set | collections.deque):
-        return len(value)
     return float(repr(value)[6:-1].partition(",")[0]) if type(value) is itertools.count else None
 
 
 class Sighting:
-    def __init__(self, code: types.CodeType, expression: Expression) -> None:
-        self.code, self.expression = code, expression
+    def __init__(self, code: types.CodeType, expression: Expression, steps: Callable[[], int]) -> None:
+        self.code, self.expression, self._steps = code, expression, steps
         self.times = 0
         self.reads_the_clock = self.is_stepwise = self.follows_its_numbers = False
         self.sources: list[set[Sighting]] = [set() for _ in expression.operands]
@@ -47,12 +47,14 @@ class Sighting:
         self._trends = [_C.Trend() for _ in expression.operands]
         self._times_receding = 0
 
-    def note(self, values: list[Any], step: int, *, is_unbroken: bool) -> None:
+    def note(self, values: list[Any], *, is_unbroken: bool) -> None:
+        takes_lengths = self.expression.only_compares or any(each is len for each in values)
+        values = [len(each) if takes_lengths and isinstance(each, _CONTAINERS) else each for each in values]
         before, self._numbers = self._numbers, list(map(_number_in, values))
         self.times += 1
         for trend, number in zip(self._trends, self._numbers, strict=True):
             if number is not None:
-                trend.note(number, step, is_unbroken)
+                trend.note(number, self._steps(), is_unbroken)
         if before and before != self._numbers:
             self._times_receding = self._times_receding + 1 if self._recedes_from(before) else 0
 
@@ -68,7 +70,7 @@ class Sighting:
         # As in `step % accumulation == 0`, where there is none.
         divides_by_one = self.expression.takes_remainder and limit == 1
         is_beyond = self.expression.only_compares and limit >= until
-        return not (divides_by_one or is_beyond) and any(trend.counts() for trend in self._trends)
+        return not (divides_by_one or is_beyond) and any(trend.counts(self._steps()) for trend in self._trends)
 
     def _recedes_from(self, before: list[float | None]) -> bool:
         """Whether it compares two numbers that have come no closer, so that any other outcome lies in the past."""
