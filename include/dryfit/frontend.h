@@ -82,7 +82,7 @@ bool leave_without_contents(const at::Tensor& tensor, bool whatever_its_size = f
 
 /// The 1 of "cuda:1", for this thread.
 std::int64_t current_device_index();
-/// Throws if there is no such GPU. A rank of a job stays on its own, whichever of its node's it asks for.
+/// Throws if there is no such GPU.
 void select_device(std::int64_t index);
 
 /// CUDA starts, as it does at torch's first question about the card. The allocator reads its settings then.

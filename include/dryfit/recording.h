@@ -320,8 +320,11 @@ struct OutsideMemory {
   std::int64_t communication_bytes = 0;
   std::int64_t graph_bytes = 0;
   std::int64_t extension_bytes = 0;
+  std::int64_t other_process_bytes = 0;  ///< Their contexts included.
 
-  [[nodiscard]] std::int64_t total_bytes() const { return communication_bytes + graph_bytes + extension_bytes; }
+  [[nodiscard]] std::int64_t total_bytes() const {
+    return communication_bytes + graph_bytes + extension_bytes + other_process_bytes;
+  }
   bool operator==(const OutsideMemory&) const = default;
 };
 

@@ -26,6 +26,7 @@ struct RunOptions {
   Network network = Network::reads;
   double look_ahead_seconds = 120;  ///< The most time for following it, after its first steps. 0 switches that off.
   bool compile = true;              ///< False runs code under torch.compile eagerly.
+  std::vector<std::string> fakes;   ///< Made-up data or weights, each as PATH=KIND. See docs/reference/fake.md.
 };
 
 struct RunResult {

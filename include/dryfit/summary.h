@@ -65,9 +65,10 @@ struct MemorySummary {
   std::optional<std::int64_t> least_card_bytes;
   /// Where the peak rests on an assumed size: the allocated peak without the tensors that follow from it.
   std::optional<std::int64_t> peak_without_assumed_bytes;
-  std::int64_t communication_bytes = 0;  ///< These three are parts of `context_bytes`.
+  std::int64_t communication_bytes = 0;  ///< These four are parts of `context_bytes`.
   std::int64_t graph_bytes = 0;
   std::int64_t extension_bytes = 0;
+  std::int64_t other_process_bytes = 0;
 };
 
 struct Layer {

@@ -65,6 +65,7 @@ void bind_kernel(py::module_& module) {
     register_rule(operation, python_rule(std::move(apply)));
   });
   module.def("has_virtual_driver", device::has_virtual_driver);
+  module.def("state_work", device::state_work);
   module.def("call_extension",
              [](const std::string& name, const std::vector<at::Tensor>& arguments, const py::function& call) {
                device::call_extension(name, arguments, [&] { return call().cast<std::vector<at::Tensor>>(); });

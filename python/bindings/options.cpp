@@ -64,7 +64,10 @@ Request make_request(const py::dict& keywords, CommandName command, std::vector<
                            .format(key, suggest_option(keyword, known), join(known, ", ")));
     }
     if (given.is_none()) continue;
-    if (own.contains(keyword)) {
+    if (own.contains(keyword) && own[keyword]->repeats &&
+        (py::isinstance<py::list>(given) || py::isinstance<py::tuple>(given))) {
+      for (const py::handle each : given) own[keyword]->set(request, text_of(*own[keyword], each));
+    } else if (own.contains(keyword)) {
       own[keyword]->set(request, text_of(*own[keyword], given));
     } else {
       set_option(request.values, *option, given);

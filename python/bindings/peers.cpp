@@ -1,6 +1,7 @@
 #include "device/ranks/peer_link.h"
 
 #include "bindings.h"
+#include "device/outside/node.h"
 
 namespace dryfit::python {
 
@@ -26,9 +27,24 @@ void bind_peers(py::module_& module) {
                      return PeerLink::Fetched{std::move(bytes), has_ended};
                    });
                  },
-             .leave_with = [=](std::int64_t peer) { in_python([&] { ranks->attr("leave_with")(peer); }); }});
+             .leave_with = [=](std::int64_t peer) { in_python([&] { ranks->attr("leave_with")(peer); }); },
+             .runs_roots = ranks->attr("runs_roots").cast<bool>()});
       },
       py::arg("ranks"));
+  module.def("visits", [] {
+    py::list list;
+    for (const Visit& each : visits()) {
+      using namespace py::literals;
+      list.append(py::dict("device"_a = each.device, "bytes"_a = each.bytes, "most_bytes"_a = each.most_bytes,
+                           "file"_a = each.source.file, "line"_a = each.source.line));
+    }
+    return list;
+  });
+  module.def("make_cuda_context", make_cuda_context);
+  module.def("begin_on_first_card", begin_on_first_card);
+  module.def("see_only_own_card", see_only_own_card);
+  module.def("share_card", share_card, py::arg("file"), py::arg("name"));
+  module.def("leave_card", leave_card);
   module.def("become_rank", become_rank, py::arg("rank"));
   module.def("want_ranks", want_ranks, py::arg("ranks"));
   module.def("has_exchanged_messages", has_exchanged_messages);

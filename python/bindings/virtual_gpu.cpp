@@ -38,6 +38,7 @@ void bind_virtual_gpu(py::module_& module) {
       .def_property_readonly("recording", &VirtualGpu::recording, "A copy of what has been recorded so far.")
       .def("estimate", &VirtualGpu::estimate, "The report on what has been recorded so far.")
       .def("ran_out_of_memory", &VirtualGpu::ran_out_of_memory)
+      .def("off_the_record", [](VirtualGpu& self, const py::function& work) { self.off_the_record([&] { work(); }); })
       .def("reset_peaks", &VirtualGpu::reset_peaks)
       .def("empty_cache", &VirtualGpu::empty_cache)
       .def("set_memory_fraction", &VirtualGpu::set_memory_fraction, py::arg("fraction"))

@@ -1,7 +1,8 @@
 """Users' rules for kernels that the virtual GPU cannot run."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import torch
@@ -139,6 +140,16 @@ def _run(rule: _Rule, name: str, args: Sequence[Any], kwargs: Mapping[str, Any],
 
 def has_rule(name: str) -> bool:
     return name in _raw_rules
+
+
+@contextlib.contextmanager
+def stated_work(work: _C.Work) -> Iterator[None]:
+    """It is that of an extension's call in this block, whose kernels do not show it."""
+    _C.state_work(work)
+    try:
+        yield
+    finally:
+        _C.state_work(None)
 
 
 def run_host_code(name: str, call: Callable[[], Any], arguments: Any) -> Any:

@@ -53,6 +53,11 @@ void Parser::options(CommandName command, Request& request) {
     const auto read = [&entry, &request](const std::string& text) { entry.set(request, text); };
     if (entry.placeholder.empty()) {
       app_.add_flag_callback("--" + entry.name, [read] { read(""); }, entry.help);
+    } else if (entry.repeats) {
+      app_.add_option("--" + entry.name, CLI::callback_t(), entry.help)
+          ->type_name(entry.placeholder)
+          ->take_all()
+          ->each(read);
     } else {
       option("--" + entry.name, entry.placeholder, read, entry.help);
     }

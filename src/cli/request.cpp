@@ -71,6 +71,9 @@ const std::vector<CommandOption>& command_option_table() {
        "The most time spent following a COMMAND beyond its first steps (default 120)", {run, fit}},
       {"no-compile", into(&RunOptions::compile, [](Text text) { return !text.empty(); }), "",
        "Run a COMMAND's code under torch.compile eagerly, which is quicker to predict", {run, fit}},
+      {"fake", [](Request& request, Text, Text text) { request.run.fakes.push_back(text); }, "PATH=KIND",
+       "A COMMAND finds made-up images, text, chat, instructions, tokens or weights at PATH. Sizes may follow, as in "
+       "images:count=50000,size=3x224x224,classes=1000 or text:count=10000,tokens=2048", {run, fit}, true},
       {"network", into(&RunOptions::network, parse_network), "reads|open|none",
        "What a COMMAND may reach: only HTTP's reads (the default), everything, or nothing", {run, fit, check, profile}},
 

@@ -40,6 +40,7 @@ struct CommandOption {
   std::string placeholder;  ///< For the value, in --help. A switch has none.
   std::string help;         ///< Without any, it is only a keyword.
   std::set<CommandName> commands;
+  bool repeats = false;  ///< Each use of the flag counts.
 
   void set(Request& request, const std::string& text) const {
     read(request, "--" + name, text);

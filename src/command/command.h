@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "command/fakes/fakes.h"
 #include "dryfit/recording.h"
 #include "sandbox/scratch.h"
 
@@ -30,7 +31,9 @@ struct Command {
   bool is_real_run = true;
   std::string module;  ///< Each Python process calls its `start(process)` first. See dryfit/_hooks/process.py.
   Json settings;       ///< They become `process.settings`.
-  std::map<std::string, std::string> files;  ///< By name, put in `process.folder`.
+  std::map<std::string, std::string> files;      ///< By name, put in `process.folder`.
+  std::map<std::string, std::string> variables;  ///< Those of a Slurm job.
+  std::vector<Fake> fakes;
   bool reuses_scripts_files = true;
   /// Called once the command has ended, with `process.folder`.
   std::function<void(const std::filesystem::path&)> read_files;
@@ -41,6 +44,8 @@ struct ProcessResult {
   std::string name;
   Json fields;  ///< Null if it was killed.
   std::string payload;
+  std::int64_t began = 0;  ///< These only tell which came first, among the starts and ends of the command's processes.
+  std::int64_t ended = 0;
 };
 
 struct Outcome {

@@ -8,7 +8,9 @@
 #include <fstream>
 #include <sstream>
 
+#include "base/files.h"
 #include "base/text.h"
+#include "command/slurm.h"
 #include "dryfit/error.h"
 
 namespace dryfit::command {
@@ -32,8 +34,8 @@ bool is_program(const fs::path& path) {
 
 std::string find_program(const std::string& name, const fs::path& python) {
   if (std::ranges::find(kRemoteStarters, name) != kRemoteStarters.end()) {
-    throw UsageError(
-        fmt::format("{} starts its work out of dryfit's reach. Give the command that it would run.", name));
+    throw UsageError(fmt::format("{} starts its work out of dryfit's reach. Give the command that it would run{}.",
+                                 name, name == "sbatch" ? ", or the job's file alone" : ""));
   }
   for (const std::string& folder : split(search_path(python), ':')) {
     if (const fs::path path = fs::path(folder) / name; is_program(path)) return fs::absolute(path);
@@ -56,6 +58,18 @@ Words interpreter_of(const fs::path& file, const fs::path& python) {
   return {file.extension() == ".sh" ? find_program("bash", python) : python.string()};
 }
 
+/// Slurm runs a copy of the file too. A login shell would put the cluster's own srun before ours.
+Words batch_program(const Words& words, const fs::path& python) {
+  std::string text = read_text_file(words[0]);
+  std::erase(text, '\r');
+  const std::string first(first_line(text));
+  if (first.starts_with("#!") && first.find("python") != std::string::npos) return joined({python}, words);
+  std::istringstream given(first.starts_with("#!") ? first.substr(2) : find_program("bash", python));
+  Words shell = {std::istream_iterator<std::string>(given), {}};
+  std::erase_if(shell, [](const std::string& word) { return word == "-l" || word == "--login"; });
+  return joined(joined(shell, {"-c", text}), words);
+}
+
 }  // namespace
 
 std::string search_path(const fs::path& python) {
@@ -70,6 +84,7 @@ Words program_for(const Words& words, const fs::path& python) {
   const fs::path first = words[0];
   std::error_code ignored;
   if (first == "-m" || fs::exists(first / "__main__.py", ignored)) return joined({python}, words);
+  if (first.extension() != ".py" && read_batch_script(words)) return batch_program(words, python);
   if (fs::is_regular_file(first, ignored)) return joined(interpreter_of(first, python), words);
   // As in a shell, NAME=VALUE may come first.
   if (words[0].find('=') != std::string::npos && words.size() > 1) {

@@ -39,12 +39,14 @@ enum class Request : std::uint8_t {
   work,      ///< name: this process uses the GPU, so the command is not over before it is.
   result,    ///< What the module's reader expects, and a payload. Also "ran_out" and "job" where they apply.
   annotate,  ///< A Recording as the payload -> the same, with the notes and what was kept in.
+  srun,      ///< words, variables -> as `plan_step` gives it.
   // From a fork server. A server is a job's number, or 0 for the trials of a search.
   next_task,  ///< server -> task, or null once no more will come. It waits.
   exited,     ///< server, task, status
   // From a rank. Each gives its job and its rank.
   join,        ///< (no job yet) programs, shows_output -> job
-  want,        ///< ranks -> allowed, starts_server
+  want,        ///< ranks -> allowed
+  probe,       ///< peer, seconds: that rank makes its first step apart from the others, and posts its "visits" as -1.
   served_by,  ///< process: the job's fork server, which the first rank has started.
   running,     ///< -> ranks
   post,        ///< key, and a payload. It never waits, and stays for ranks that start late.
@@ -57,8 +59,9 @@ enum class Request : std::uint8_t {
 NLOHMANN_JSON_SERIALIZE_ENUM(Request, {
     {Request::unknown, nullptr}, {Request::hello, "hello"}, {Request::note, "note"}, {Request::keep_in, "keep_in"},
     {Request::doubt, "doubt"}, {Request::failed, "failed"}, {Request::work, "work"}, {Request::result, "result"}, {Request::annotate, "annotate"},
-    {Request::suspect, "suspect"},
+    {Request::suspect, "suspect"}, {Request::srun, "srun"},
     {Request::next_task, "next_task"}, {Request::exited, "exited"}, {Request::join, "join"}, {Request::want, "want"},
+    {Request::probe, "probe"},
     {Request::served_by, "served_by"}, {Request::running, "running"}, {Request::post, "post"}, {Request::fetch, "fetch"},
     {Request::leave_with, "leave_with"}, {Request::enough, "enough"}, {Request::rank_ended, "rank_ended"}})
 // clang-format on

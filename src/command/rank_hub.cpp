@@ -8,8 +8,17 @@
 
 namespace dryfit::command {
 
-RankHub::RankHub(std::int64_t first_rank, Json programs, std::optional<fs::path> outputs)
-    : first_rank_(first_rank), programs_(std::move(programs)), outputs_(std::move(outputs)) {}
+namespace {
+
+constexpr std::int64_t kProbe = -1;
+
+}  // namespace
+
+RankHub::RankHub(std::int64_t first_rank, Json programs, fs::path outputs, bool shows_output)
+    : first_rank_(first_rank),
+      programs_(std::move(programs)),
+      outputs_(std::move(outputs)),
+      shows_output_(shows_output) {}
 
 void RankHub::handle(Request request, const Message& message, const Reply& reply) {
   const Json& fields = message.fields;
@@ -25,7 +34,10 @@ void RankHub::handle(Request request, const Message& message, const Reply& reply
       end(fields.at("task"), fields.at("status") == 0 ? "finished" : "killed");
       break;
     case Request::want:
-      answer = want(fields.at("ranks"));
+      answer["allowed"] = want(fields.at("ranks"));
+      break;
+    case Request::probe:
+      start(kProbe, fields.at("peer"), {{"output", output_of(kProbe)}, {"probe_seconds", fields.at("seconds")}});
       break;
     case Request::running:
       answer["ranks"] = running_;
@@ -67,20 +79,23 @@ void RankHub::end_all_but_the_first() {
   for (const std::int64_t rank : running_) {
     if (rank != first_rank_) end(rank, "killed");
   }
+  end(kProbe, "killed");
 }
 
-Json RankHub::want(const std::set<std::int64_t>& ranks) {
+bool RankHub::want(const std::set<std::int64_t>& ranks) {
   std::vector<std::int64_t> more;
   std::ranges::set_difference(ranks, running_, std::back_inserter(more));
-  const bool is_allowed = running_.size() + more.size() <= kMostRunningRanks;
-  const bool starts_server = is_allowed && running_.size() == 1 && !more.empty();
-  for (const std::int64_t rank : is_allowed ? more : std::vector<std::int64_t>()) {
+  if (running_.size() + more.size() > kMostRunningRanks) return false;
+  for (const std::int64_t rank : more) {
     running_.insert(rank);
-    forks_.start(rank, {{"rank", rank},
-                        {"program", programs_.at(rank % programs_.size())},
-                        {"output", outputs_ ? Json(output_of(rank)) : Json()}});
+    start(rank, rank, {{"output", shows_output_ ? Json() : Json(output_of(rank))}});
   }
-  return {{"allowed", is_allowed}, {"starts_server", starts_server}};
+  return true;
+}
+
+void RankHub::start(std::int64_t number, std::int64_t rank, Json task) {
+  task.update({{"rank", rank}, {"program", programs_.at(rank % programs_.size())}});
+  forks_.start(number, std::move(task));
 }
 
 void RankHub::answer_waits() {
@@ -88,8 +103,10 @@ void RankHub::answer_waits() {
     const Wait& wait = each.second;
     const auto posted = posted_.find({wait.peer, wait.key});
     const bool is_found = posted != posted_.end();
-    if (!is_found && !ends_.contains(wait.peer)) return false;
-    wait.reply({{{"found", is_found}, {"has_ended", !is_found}}, is_found ? posted->second : ""});
+    // No rank knows of the probe, so it waits for none.
+    if (!is_found && !ends_.contains(wait.peer) && each.first != kProbe) return false;
+    const bool has_ended = !is_found && (each.first != kProbe || !wait.can_do_without);
+    wait.reply({{{"found", is_found}, {"has_ended", has_ended}}, is_found ? posted->second : ""});
     return true;
   });
 }
@@ -111,18 +128,19 @@ void RankHub::break_circle(std::int64_t rank) {
   }
 }
 
-fs::path RankHub::output_of(std::int64_t rank) const { return outputs_.value() / fmt::format("rank-{}.txt", rank); }
+fs::path RankHub::output_of(std::int64_t rank) const { return outputs_ / fmt::format("rank-{}.txt", rank); }
 
 void RankHub::show_failure(std::int64_t rank) const {
   constexpr std::size_t kLines = 40;
-  if (!outputs_ || was_left_alone(rank)) return;
+  if ((shows_output_ && rank != kProbe) || was_left_alone(rank)) return;
   std::deque<std::string> last;
   std::ifstream output(output_of(rank));
   for (std::string line; std::getline(output, line);) {
     last.push_back(line);
     if (last.size() > kLines) last.pop_front();
   }
-  fmt::print(stderr, "dryfit: rank {} failed. Its output ends:\n", rank);
+  fmt::print(stderr, "dryfit: {} failed. Its output ends:\n",
+             rank == kProbe ? "another rank" : fmt::format("rank {}", rank));
   for (const std::string& line : last) fmt::print(stderr, "{}\n", line);
 }
 

@@ -9,8 +9,8 @@ namespace dryfit::command {
 /// Starts a job's other ranks as they are needed, and passes their messages on.
 class RankHub {
  public:
-  /// `programs` are those of a node's ranks. Without `outputs`, a folder, all ranks print where the first does.
-  RankHub(std::int64_t first_rank, Json programs, std::optional<fs::path> outputs);
+  /// `programs` are those of a node's ranks. They print into the folder `outputs`, or else where the first does.
+  RankHub(std::int64_t first_rank, Json programs, fs::path outputs, bool shows_output);
 
   /// For the requests of ranks and of their fork server.
   void handle(Request request, const Message& message, const Reply& reply);
@@ -31,7 +31,8 @@ class RankHub {
     Reply reply;
   };
 
-  Json want(const std::set<std::int64_t>& ranks);
+  bool want(const std::set<std::int64_t>& ranks);
+  void start(std::int64_t number, std::int64_t rank, Json task);
   void answer_waits();
   void break_circle(std::int64_t rank);
   void show_failure(std::int64_t rank) const;
@@ -39,7 +40,8 @@ class RankHub {
 
   std::int64_t first_rank_;
   Json programs_;
-  std::optional<fs::path> outputs_;
+  fs::path outputs_;
+  bool shows_output_;
   Forks forks_;
   std::set<std::int64_t> running_{first_rank_};  // Also those that are about to start, or have ended.
   std::map<std::int64_t, std::string> ends_;

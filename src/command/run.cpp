@@ -13,6 +13,9 @@
 #include "command/command.h"
 #include "command/dry_run.h"
 #include "command/job_ranks.h"
+#include "command/slurm.h"
+#include "command/wrong_cards.h"
+#include "core/analysis/analysis.h"
 #include "core/analysis/members.h"
 #include "core/gpu/communicators.h"
 #include "core/gpu/gpu_json.h"
@@ -35,6 +38,10 @@ struct GpuProcess {
   std::shared_ptr<Recording> recording;  ///< Null if it allocated nothing, or was killed.
   std::int64_t job = 0;                  ///< Shared by the ranks of one job; 0 outside any.
   bool was_left_alone = false;           ///< It ended because another rank had.
+  Json tried_ranks = Json::array();      ///< As `charge_visits` takes them.
+  std::string card;
+  std::int64_t began = 0;
+  std::int64_t ended = 0;
 
   [[nodiscard]] bool went_on() const { return end == "finished" || end == "stopped"; }
 };
@@ -73,7 +80,6 @@ Json settings_of(const RunOptions& options) {
             {"devices", job.devices}}},
           {"every_rank", job.ranks == Ranks::all},
           {"compile", options.compile},
-          {"as_torchrun", options.as_torchrun || job.world_size > 1},
           {"steps", options.length == RunLength::to_the_end ? Json() : Json(options.steps)},
           {"look_ahead_seconds", options.length == RunLength::look_ahead ? options.look_ahead_seconds : 0},
           // The short runs of a search are asked only for their peak.
@@ -88,7 +94,7 @@ Json settings_of(const RunOptions& options) {
 
 std::vector<GpuProcess> read_results(std::vector<command::ProcessResult> results) {
   std::vector<GpuProcess> processes;
-  for (auto& [name, fields, payload] : results) {
+  for (auto& [name, fields, payload, began, ended] : results) {
     if (fields.is_null()) {
       processes.push_back({name});
       continue;
@@ -96,7 +102,8 @@ std::vector<GpuProcess> read_results(std::vector<command::ProcessResult> results
     const auto recording =
         std::make_shared<Recording>(SavedFile(std::move(payload), name + "'s Recording").recording());
     processes.push_back({name, fields.at("end"), fields.at("failures"), recording, fields.at("job"),
-                         fields.value("was_left_alone", false)});
+                         fields.value("was_left_alone", false), fields.at("tried_ranks"), fields.at("card"), began,
+                         ended});
   }
   return processes;
 }
@@ -171,7 +178,16 @@ std::vector<GpuProcess> by_job(std::vector<GpuProcess> processes, const Job& ask
     }
     (process.job == 0 ? results : jobs[process.job]).push_back(std::move(process));
   }
-  for (const auto& [name, ranks] : jobs) results.push_back(ranks.size() == 1 ? ranks[0] : join_job(ranks, asked));
+  for (const auto& [name, ranks] : jobs) {
+    Json tried = Json::array();
+    std::vector<Recording*> recordings;
+    for (const GpuProcess& rank : ranks) {
+      tried.insert(tried.end(), rank.tried_ranks.begin(), rank.tried_ranks.end());
+      recordings.push_back(rank.recording.get());
+    }
+    command::charge_visits(tried, recordings);
+    results.push_back(ranks.size() == 1 ? ranks[0] : join_job(ranks, asked));
+  }
   for (GpuProcess& result : results) {
     const Recording* recording = result.recording.get();
     if (recording != nullptr && recording->allocations.empty() && !recording->out_of_memory &&
@@ -191,6 +207,21 @@ std::shared_ptr<Recording> empty_recording(const RunOptions& options) {
   return recording;
 }
 
+/// The most that the processes of one card would need, if those that lived at the same time all peaked together.
+std::int64_t sum_of_peaks(const std::vector<GpuProcess>& results) {
+  std::int64_t most = 0;
+  for (const GpuProcess& last : results) {
+    std::int64_t sum = 0;
+    for (const GpuProcess& each : results) {
+      if (!each.recording || each.card != last.card || each.began > last.began || each.ended < last.began) continue;
+      const Recording& own = *each.recording;
+      sum += find_peaks(own).peak_reserved_bytes + own.gpu.context_bytes - own.outside_memory.other_process_bytes;
+    }
+    most = std::max(most, sum);
+  }
+  return most;
+}
+
 /// The Recording of the process that needed the most, with what became of the others.
 std::shared_ptr<Recording> worst_of(const std::vector<GpuProcess>& results, const RunOptions& options) {
   const GpuProcess* worst = nullptr;
@@ -203,9 +234,14 @@ std::shared_ptr<Recording> worst_of(const std::vector<GpuProcess>& results, cons
   }
   const std::shared_ptr<Recording> recording = worst != nullptr ? worst->recording : empty_recording(options);
   if (count > 1) {
-    warn(*recording, fmt::format("{} processes used the GPU. The figures are those of {}, which needed the most; any "
-                                 "that run at the same time need their sum.",
-                                 count, worst->name));
+    assume(*recording, fmt::format("{} processes used the GPU. The figures are those of {}, with what the others held "
+                                   "meanwhile.",
+                                   count, worst->name));
+    const std::int64_t sum = sum_of_peaks(results);
+    const std::int64_t own = find_peaks(*recording).peak_reserved_bytes + recording->gpu.context_bytes -
+                             recording->outside_memory.other_process_bytes;
+    if (!recording->out_of_memory && sum > std::max(own, recording->memory_limit_bytes.value_or(sum)))
+      warn(*recording, fmt::format("Processes share the card, and need {} if they peak together.", format_bytes(sum)));
   }
   for (const GpuProcess& result : results) {
     if (&result == worst || result.went_on() || (!result.recording && !result.end.empty())) continue;
@@ -231,15 +267,25 @@ std::string card_text(const Gpu& gpu, const VirtualGpuOptions& options) {
 
 }  // namespace
 
-command::Command command::dry_run_of(const std::vector<std::string>& words, const RunOptions& options) {
-  check_options(words, options);
+command::Command command::dry_run_of(const std::vector<std::string>& words, const RunOptions& given) {
+  check_options(words, given);
+  RunOptions options = given;
+  const std::optional<SlurmJob> slurm = read_batch_script(words);
+  Job& job = options.device.job;
+  if (slurm && job.world_size == 1 && job.devices == 1) slurm->give_size_to(job);
   const Gpu gpu = find_gpu(options.device.gpu);
+  std::vector<Fake> fakes = parse_fakes(options.fakes);
+  Json settings = settings_of(options);
+  settings["as_torchrun"] = given.as_torchrun || given.device.job.world_size > 1;
+  settings["fakes"] = describe_fakes(fakes);
   return {.words = words,
           .network = options.network,
           .is_real_run = false,
           .module = "dryfit._agent.dry_run",
-          .settings = settings_of(options),
-          .files = {{"gpu.json", dump_json(gpu_to_json(gpu))}, {driver::kCardFile, card_text(gpu, options.device)}}};
+          .settings = std::move(settings),
+          .files = {{"gpu.json", dump_json(gpu_to_json(gpu))}, {driver::kCardFile, card_text(gpu, options.device)}},
+          .variables = slurm ? slurm->variables() : Variables(),
+          .fakes = std::move(fakes)};
 }
 
 command::Attempt command::conclude(const std::vector<std::string>& words, const RunOptions& options, Outcome outcome) {
@@ -251,6 +297,7 @@ command::Attempt command::conclude(const std::vector<std::string>& words, const 
   recording->outside = outcome.outside;
   recording->cut_short |= outcome.status != 0;
   recording->files = outcome.files;
+  for (const Fake& fake : parse_fakes(options.fakes)) assume(*recording, secrets.hide(fake.description()));
   recording->assumptions.insert(recording->assumptions.end(), outcome.notes.begin(), outcome.notes.end());
   if (const std::int64_t rank = options.device.job.rank; rank >= recording->job.world_size)
     warn(*recording, fmt::format("The job has no rank {}, so the figures are those of rank 0.", rank));

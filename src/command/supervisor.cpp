@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "command/command_line.h"
+#include "command/slurm.h"
 #include "core/recording/recording_file.h"
 #include "dryfit/error.h"
 #include "steps/stopping.h"
@@ -51,7 +52,7 @@ sandbox::Reuse::Identity identity_of(const Command& command, const sandbox::Vari
   const bool is_file = ::fstat(STDIN_FILENO, &input) == 0 && S_ISREG(input.st_mode);
   // What comes through a pipe cannot be compared with what came last time.
   if (S_ISFIFO(input.st_mode)) ::ioctl(STDIN_FILENO, FIONREAD, &waiting_bytes);
-  if (!command.reuses_scripts_files || waiting_bytes > 0) return identity;
+  if (!command.reuses_scripts_files || waiting_bytes > 0 || !command.fakes.empty()) return identity;
   sandbox::Variables lasting = variables;
   for (const char* name : {"_", "OLDPWD", "SHLVL", "COLUMNS", "LINES"}) lasting.erase(name);
   if (is_file) lasting["standard input"] = sandbox::state_of_input("/proc/self/fd/0");
@@ -108,6 +109,11 @@ std::vector<std::string> program_of(const Command& command) {
     throw UsageError("Running a script needs Python, and this program has none. Use the dryfit command.");
   if (std::getenv(sandbox::kExchangeVariable) != nullptr)
     throw UsageError("This command is already running under dryfit. Leave out the inner dryfit.");
+  if (!command.is_real_run && !command.words.empty() && command.words[0] == "srun") {
+    std::vector<std::string> program = {python().interpreter, "-m", "dryfit._agent.srun"};
+    program.insert(program.end(), command.words.begin() + 1, command.words.end());
+    return program;
+  }
   return program_for(command.words, python().interpreter);
 }
 
@@ -119,12 +125,24 @@ Supervisor::Supervisor(Command command)
   sandbox::Variables variables = sandbox::current_variables();
   const sandbox::Reuse::Identity identity = identity_of(command_, variables);
   variables["PATH"] = search_path(python().interpreter);
+  if (!command_.is_real_run && (!command_.variables.empty() || may_call_srun(command_.words, variables["PATH"]))) {
+    fs::create_directory(folder() / "bin");
+    for (const auto& [name, text] : cluster_programs(python().interpreter, !command_.variables.empty())) {
+      write_file(folder() / "bin" / name, text, /*overwrite=*/false);
+      fs::permissions(folder() / "bin" / name, fs::perms::owner_all);
+    }
+    variables["PATH"] = fmt::format("{}:{}", (folder() / "bin").string(), variables["PATH"]);
+  }
+  for (const auto& [name, value] : command_.variables) variables[name] = value;
   variables[kSocketVariable] = scratch_.socket_name();
   // In a checkout, the compiled part of the package is apart from its sources.
   variables["DRYFIT_RUN_SOURCES"] = python().package.parent_path();
   variables["DRYFIT_RUN_BINARIES"] = sandbox::library_folder().parent_path().parent_path();
   sandbox_ = std::make_unique<sandbox::Sandbox>(scratch_, program_of(command_), variables,
-                                                python().package / "_agent" / "startup", command_.network, identity);
+                                                python().package / "_agent" / "startup", command_.network, identity,
+                                                make_fakes(command_.fakes, folder() / "fakes"));
+  // Nothing that is made from them may serve a later run.
+  if (!command_.fakes.empty()) sandbox_->begin(sandbox::Doubt::values);
 }
 
 Supervisor::~Supervisor() {
@@ -162,6 +180,7 @@ Message Supervisor::answer(pid_t sender, Request request, Message message) {
   Json& fields = message.fields;
   switch (request) {
     case Request::hello:
+      starts_.try_emplace(sender, ++ticks_);
       return {{{"module", command_.module}, {"settings", command_.settings}}};
     case Request::note:
       add_once(outcome_.notes, {.text = secrets_.hide(fields.at("text")), .warns = fields.at("warns")});
@@ -182,13 +201,14 @@ Message Supervisor::answer(pid_t sender, Request request, Message message) {
     case Request::work:
       sandbox_->begin(sandbox::Doubt::card);
       workers_[sender] = outcome_.results.size();
-      outcome_.results.push_back({secrets_.hide(fields.at("name"))});
+      outcome_.results.push_back(
+          {.name = secrets_.hide(fields.at("name")), .began = starts_.try_emplace(sender, ++ticks_).first->second});
       return {};
     case Request::result: {
       ProcessResult& result = outcome_.results.at(workers_.at(sender));
       if (const auto job = jobs_.find(fields.value("job", 0)); job != jobs_.end())
         fields["was_left_alone"] = job->second.hub.was_left_alone(fields.at("rank"));
-      result = {result.name, std::move(fields), std::move(message.payload)};
+      result = {result.name, std::move(fields), std::move(message.payload), result.began, ++ticks_};
       return {};
     }
     case Request::annotate: {
@@ -197,6 +217,8 @@ Message Supervisor::answer(pid_t sender, Request request, Message message) {
       recording.outside = outside();
       return {.payload = serialize(recording)};
     }
+    case Request::srun:
+      return {plan_step(fields.at("words"), fields.at("variables"))};
     case Request::exited:
       trials_.on_exited(fields.at("task"), fields.at("status"));
       return {};
@@ -204,9 +226,8 @@ Message Supervisor::answer(pid_t sender, Request request, Message message) {
       const auto number = std::ssize(jobs_) + 1;
       const fs::path outputs = folder() / fmt::format("job-{}", number);
       fs::create_directory(outputs);
-      const bool shows_output = fields.at("shows_output");
-      jobs_.emplace(number, JobOfRanks{sender, RankHub(fields.at("rank"), fields.at("programs"),
-                                                       shows_output ? std::nullopt : std::optional(outputs))});
+      jobs_.emplace(number, JobOfRanks{sender, RankHub(fields.at("rank"), fields.at("programs"), outputs,
+                                                       fields.at("shows_output"))});
       return {{{"job", number}}};
     }
     default:

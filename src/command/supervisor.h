@@ -53,6 +53,8 @@ class Supervisor {
   Forks trials_;
   std::map<std::int64_t, JobOfRanks> jobs_;
   std::map<pid_t, std::size_t> workers_;  // With the place of each one's result.
+  std::map<pid_t, std::int64_t> starts_;
+  std::int64_t ticks_ = 0;
   Outcome outcome_;
   std::vector<KeptIn> skipped_;
 };

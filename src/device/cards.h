@@ -4,8 +4,8 @@
 
 #include "dryfit/recording.h"
 
-// A card is a place among the Session's Devices. That is torch's index too, except in a job of several ranks: there a
-// rank has one card, which torch knows by the rank's place in its node.
+// A card is a place among the node's GPUs, counted from the process's own. That is torch's index too, except in a job
+// of several ranks. There only card 0 is recorded, and what a rank puts on any other is a visit.
 namespace dryfit::device {
 
 /// A Recording numbers the streams of all cards in one row, with this many for each.
@@ -15,7 +15,12 @@ inline constexpr Index kStreamsPerCard = 128;
 Index current_card();
 void set_current_card(Index card);
 
-/// The current one for a negative index, and also for one that is not the process's own.
+/// The card of the threads that have selected none.
+void set_first_card(Index card);
+/// Whether the current card is another rank's.
+bool is_visiting();
+
+/// The current one for an index that the node lacks, such as a negative one.
 Index card_at(c10::DeviceIndex index);
 Index card_of_stream(Index stream);
 Index stream_index(const c10::Stream& stream);

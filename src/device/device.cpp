@@ -95,7 +95,8 @@ void Device::record_limit() {
 }
 
 std::int64_t Device::free_bytes() const {
-  return std::max<std::int64_t>(total_bytes() - outside_bytes_ - allocator_->stats().reserved_bytes.all.current, 0);
+  if (Session* open = Session::current()) open->outside().follow_neighbours();
+  return std::max<std::int64_t>(total_bytes() - used_bytes(), 0);
 }
 
 void Device::check_room_outside(std::int64_t bytes) {
@@ -112,7 +113,7 @@ void Device::take_outside(std::int64_t bytes) {
 }
 
 void Device::acquire(VirtualStorage& storage) {
-  if (!takes_no_memory()) place(storage);
+  if (!takes_no_memory() && !storage.visit) place(storage);
   storage.device = this;
   storage.position = storages_.insert(storages_.end(), &storage);
 }
@@ -123,6 +124,7 @@ void Device::place(VirtualStorage& storage) {
   recorder_.site();  // Finding the line can run a garbage collector, so it comes before anything changes.
   if (recorder_.before_request) recorder_.before_request(storage.bytes);
   streams_.release_finished_blocks();
+  session().outside().follow_neighbours();
   storage.stream = Streams::current(card_);
   const auto block =
       allocator_->allocate(storage.bytes, CachingAllocator::stream_in_pool(storage.stream, pools_.current()));
@@ -152,6 +154,7 @@ Index Device::note_allocation(const Allocation& allocation) {
   recorder_.most_allocated_bytes = std::max(recorder_.most_allocated_bytes, stats.allocated_bytes.all.current);
   recorder_.most_reserved_bytes = std::max(recorder_.most_reserved_bytes, stats.reserved_bytes.all.current);
   recorder_.recording().allocator_retries = stats.num_alloc_retries;
+  session().outside().follow_neighbours();
   return recorder_.add_allocation(allocation);
 }
 
@@ -222,7 +225,7 @@ void Device::place_unrecorded() {
   const auto leave = c10::make_scope_exit([&] { recorder_.leave_operation(); });
   recorder_.site();
   for (VirtualStorage* storage : storages_) {
-    if (storage->allocation == kNone) place(*storage);
+    if (storage->allocation == kNone && !storage->visit) place(*storage);
   }
 }
 
@@ -232,6 +235,8 @@ void Device::label_the_rest(Category category) {
 
 void Device::empty_cache() {
   allocator_->empty_cache();
+  session().visits().empty_cache();
+  session().outside().follow_neighbours();
   recorder_.add(EventKind::empty_cache, card_ * kStreamsPerCard, kNone, allocator_->stats().reserved_bytes.all.current);
 }
 

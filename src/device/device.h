@@ -28,6 +28,9 @@ class Device {
 
   [[nodiscard]] const Gpu& gpu() const { return recorder_.recording().gpu; }
   [[nodiscard]] std::int64_t total_bytes() const { return memory_.total_bytes; }
+  [[nodiscard]] std::int64_t used_bytes() const {
+    return outside_bytes_ + allocator_->stats().reserved_bytes.all.current;
+  }
   [[nodiscard]] std::int64_t free_bytes() const;
   CachingAllocator& allocator() { return *allocator_; }
   Streams& streams() { return streams_; }

@@ -71,8 +71,8 @@ Session::Session(VirtualGpu& owner, const VirtualGpuOptions& options)
     for (Device& each : devices_) each.close();
     open_session = nullptr;
   });
-  set_current_card(0);
-  for (const Device& each : devices_) Streams::set_current(each.card() * kStreamsPerCard);
+  set_first_card(0);
+  for (Index card = 0; card < cuda_device_count(); ++card) Streams::set_current(card * kStreamsPerCard);
   install_device_guard(installation);
   const bool real_gpu_has_started = install_cuda_hooks(installation);
   const DeviceLock lock;  // Another thread may reach our kernel as soon as it is registered.

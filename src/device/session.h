@@ -10,6 +10,7 @@
 #include "device/hooks/installation.h"
 #include "device/lock.h"
 #include "device/outside/ledger.h"
+#include "device/outside/visits.h"
 #include "device/ranks/peers.h"
 
 namespace dryfit::device {
@@ -33,13 +34,16 @@ class Session {
   [[nodiscard]] VirtualGpu& owner() const { return owner_; }
   [[nodiscard]] const Job& job() const { return recorder_.recording().job; }
   Recorder& recorder() { return recorder_; }
-  Device& device(Index card = current_card()) { return devices_[card]; }
+  /// The process's own stands in for another rank's.
+  Device& device(Index card = current_card()) { return devices_[card < std::ssize(devices_) ? card : 0]; }
   std::deque<Device>& devices() { return devices_; }
   Interception& interception() { return *interception_; }
   Peers& peers() { return peers_; }
   OutsideLedger& outside() { return outside_; }
+  Visits& visits() { return visits_; }
   void become_rank(std::int64_t rank);
 
+  bool sees_only_its_card = false;  ///< A rank's own card is then cuda:0.
   bool has_chosen_attention = false;
   std::int64_t large_floats_read_bytes = 0;
   std::int64_t known_numbers_read = 0;  ///< How often real values, other than a flag, went to the host or set a shape.
@@ -51,6 +55,7 @@ class Session {
   std::deque<Device> devices_;
   Peers peers_;
   OutsideLedger outside_;
+  Visits visits_;
   std::unique_ptr<Interception> interception_;
   std::optional<Installation> installation_;  // Last, so that it is undone while the others live.
 };

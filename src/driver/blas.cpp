@@ -6,7 +6,7 @@ namespace dryfit::driver {
 namespace {
 
 int multiply(int batch, int rows, int columns, int depth) {
-  host().launch(batch, rows, columns, depth);
+  host().launch({batch, rows, columns, depth});
   return success;
 }
 

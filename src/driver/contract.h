@@ -27,6 +27,15 @@ struct Card {
 /// The table has only a card's bandwidth, which code derives from the bus and its clock.
 inline constexpr int kBusBits = 1024;
 
+/// All 0 for any other kernel.
+struct Product {
+  std::int64_t batch = 0;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::int64_t depth = 0;
+  int type = -1;  ///< The operands' cudaDataType, where the call gives it.
+};
+
 /// What an open virtual GPU does for the driver. None of these may throw.
 struct Host {
   int (*current_device)();
@@ -35,8 +44,7 @@ struct Host {
   void* (*allocate)(std::int64_t bytes, bool charges);
   void (*release)(void* pointer);
   std::int64_t (*free_bytes)(int index);
-  /// The sizes are those of a matrix product, or all 0.
-  void (*launch)(std::int64_t batch, std::int64_t rows, std::int64_t columns, std::int64_t depth);
+  void (*launch)(const Product& product);
   void (*read_back)();
   void (*use_blas)();
   void (*synchronize)();

@@ -74,6 +74,8 @@ DRYFIT_ENTRY int cuCtxGetDevice(int* device) { return answer(device, host().curr
 DRYFIT_ENTRY int cuCtxGetCurrent(void** context) { return answer(context, &the_context); }
 DRYFIT_ALSO(cuCtxGetCurrent, cuDevicePrimaryCtxRetain)
 
+DRYFIT_ENTRY int cuStreamGetCtx(void* /*stream*/, void** context) { return cuCtxGetCurrent(context); }
+
 DRYFIT_ENTRY int cuDeviceGetAttribute(int* value, int attribute, int index) {
   return answer(value, attribute_of(attribute, index));
 }
@@ -102,6 +104,7 @@ DRYFIT_MAKES_HANDLE(cuModuleGetFunction)
 DRYFIT_MAKES_HANDLE(cuLibraryLoadData)
 DRYFIT_MAKES_HANDLE(cuLibraryGetKernel)
 DRYFIT_MAKES_HANDLE(cuKernelGetFunction)
+DRYFIT_LAUNCHES(cuLaunchCooperativeKernel)
 DRYFIT_LAUNCHES(cuLaunchKernel)
 DRYFIT_LAUNCHES(cuLaunchKernelEx)
 DRYFIT_WAITS(cuCtxSynchronize)

@@ -7,10 +7,10 @@
   DRYFIT_ENTRY int name() { return dryfit::driver::success; }
 #define DRYFIT_MAKES_HANDLE(name) \
   DRYFIT_ENTRY int name(void** handle) { return dryfit::driver::answer(handle, dryfit::driver::new_handle()); }
-#define DRYFIT_LAUNCHES(name)                  \
-  DRYFIT_ENTRY int name() {                    \
-    dryfit::driver::host().launch(0, 0, 0, 0); \
-    return dryfit::driver::success;            \
+#define DRYFIT_LAUNCHES(name)          \
+  DRYFIT_ENTRY int name() {            \
+    dryfit::driver::host().launch({}); \
+    return dryfit::driver::success;    \
   }
 #define DRYFIT_WAITS(name)                \
   DRYFIT_ENTRY int name() {               \

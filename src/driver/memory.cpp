@@ -76,7 +76,7 @@ DRYFIT_REFUSES(cuMemImportFromShareableHandle)
 
 DRYFIT_ENTRY int cudaMemcpy(void* target, const void* source, std::size_t bytes) {
   if (is_on_card(target)) {
-    host().launch(0, 0, 0, 0);
+    host().launch({});
   } else if (bytes > 0 && is_on_card(source)) {
     host().read_back();
     std::memset(target, 0, bytes);

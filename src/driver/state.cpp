@@ -19,7 +19,7 @@ constexpr Host kNoHost = {.current_device = [] { return 0; },
                           .allocate = [](std::int64_t, bool) -> void* { return nullptr; },
                           .release = [](void*) {},
                           .free_bytes = [](int) { return card().memory_bytes; },
-                          .launch = [](std::int64_t, std::int64_t, std::int64_t, std::int64_t) {},
+                          .launch = [](const Product&) {},
                           .read_back = [] {},
                           .use_blas = [] {},
                           .synchronize = [] {},
@@ -38,11 +38,10 @@ Card read_card() {
   file >> read.count >> read.major >> read.minor >> read.multiprocessors >> read.threads_per_multiprocessor >>
       read.shared_bytes >> read.memory_bytes >> read.l2_cache_bytes >> read.clock_khz >> read.memory_clock_khz >>
       read.power_limit_watts >> read.nvlinks;
-  int ranks = 0;
-  int per_node = 0;
   // A launcher's sizes come before those that dryfit was given.
-  if (std::istringstream(variable("DRYFIT_RUN_JOB")) >> ranks >> per_node && ranks > 1)
-    read.count = std::min(ranks, per_node);
+  std::array<int, 4> job{};  // Ranks, GPUs a node, this rank, and the GPUs of a process.
+  if (std::istringstream(variable("DRYFIT_RUN_JOB")) >> job[0] >> job[1] >> job[2] >> job[3])
+    read.count = std::max(std::min(job[0], job[1]), job[3]);
   return read;
 }
 

@@ -20,7 +20,7 @@ DRYFIT_RECORD(Holder, name, bytes, tensors)
 DRYFIT_RECORD(MemorySummary, peak_allocated_bytes, peak_reserved_bytes, growth_bytes_per_step, forward_peak_bytes,
               saved_for_backward_bytes, context_bytes, needed_bytes, limit_bytes, spare_bytes, step_peaks_bytes,
               at_peak_bytes, peak, modules, tensors, lines, projected_bytes, least_card_bytes,
-              peak_without_assumed_bytes, communication_bytes, graph_bytes, extension_bytes)
+              peak_without_assumed_bytes, communication_bytes, graph_bytes, extension_bytes, other_process_bytes)
 DRYFIT_RECORD(Layer, name, type, calls, parameters, activation_elements, at_peak_bytes, forward_flops, backward_flops,
               seconds)
 DRYFIT_RECORD(ModelSummary, parameters, trainable_parameters, activation_elements, layers)

@@ -216,6 +216,13 @@ class RootBuilder {
       type == fs::file_type::directory ? void(fs::create_directory(inside(entry))) : write_text(inside(entry), "");
       cover(entry);
     }
+    for (const auto& [path, source] : offered_) {
+      if (path == folder || !is_within(path, folder) || source.empty() ||
+          type_of(folder / *path.lexically_relative(folder).begin()) != fs::file_type::not_found)
+        continue;
+      fs::create_directories(inside(path).parent_path());
+      fs::create_hard_link(source, inside(path));
+    }
   }
 
   const Scratch& scratch_;

@@ -55,10 +55,11 @@ bool is_lock_or_bytecode(const fs::path& path, const fs::path& source) {
 
 bool is_in_library_cache(const fs::path& path) { return unit_of(path, library_caches()).has_value(); }
 
-Reuse::Reuse(const Scratch& scratch, Identity identity)
+Reuse::Reuse(const Scratch& scratch, Identity identity, Offered made_up)
     : scratch_(scratch),
       identity_(std::move(identity)),
-      own_name_(fmt::format("script-{:016x}", std::hash<std::string>()(identity_.command))) {
+      own_name_(fmt::format("script-{:016x}", std::hash<std::string>()(identity_.command))),
+      made_up_(std::move(made_up)) {
   Cache cache;
   const fs::path folder = scratch.exchange() / "offered";
   const std::vector<Unit> caches = library_caches();
@@ -70,6 +71,10 @@ Reuse::Reuse(const Scratch& scratch, Identity identity)
   if (!identity_.command.empty()) own_entry_ = cache.take(own_name_, folder);
   if (own_entry_ && !own_entry_->card.empty() && own_entry_->card != identity_.card) own_entry_.reset();
   if (own_entry_) offered_.insert(own_entry_->files.begin(), own_entry_->files.end());
+  for (const auto& [path, source] : made_up_) {
+    std::erase_if(offered_, [&top = path](const auto& each) { return is_within(each.first, top); });
+    offered_[path] = source;
+  }
   for (const auto& [path, source] : offered_) offered_states_[path] = state_of(source);
   std::ofstream(journal_file(scratch)).close();
 }
@@ -115,7 +120,7 @@ std::map<std::string, CacheEntry> Reuse::libraries_entries(const Changes& change
   std::set<std::string> grown;
   for (const auto& [path, source] : changes.created) {
     const std::optional<Unit> unit = unit_of(path, caches);
-    if (!unit || is_passing(path) || !is_within(source, scratch_.sandbox())) continue;
+    if (!unit || is_passing(path) || made_up_.contains(path) || !is_within(source, scratch_.sandbox())) continue;
     const bool is_old = is_unchanged_offer(path, source);
     const bool is_whole =
         unit->is_download ? !path.filename().native().starts_with("tmp") : was_finished(Doubt::values, path, source);
@@ -169,7 +174,7 @@ Reuse::Result Reuse::finish(const Changes& changes, RunEnd ending) {
   for (const auto& [path, source] : offered_) {
     const auto uses = journal.files.find(path);
     const std::optional<Unit> unit = unit_of(path, caches);
-    if (source.empty() || (unit && uses == journal.files.end())) continue;
+    if (source.empty() || made_up_.contains(path) || (unit && uses == journal.files.end())) continue;
     result.used.push_back(path);
     cache.touch(unit ? name_of_library_entry(unit->path) : own_name_);
     const auto now = changes.created.find(path);

@@ -28,7 +28,8 @@ class Reuse {
     std::string card;
   };
 
-  Reuse(const Scratch& scratch, Identity identity);
+  /// `made_up` is offered too, and never cached.
+  Reuse(const Scratch& scratch, Identity identity, Offered made_up);
 
   [[nodiscard]] const Offered& offered() const { return offered_; }
   [[nodiscard]] bool is_unchanged_offer(const fs::path& path, const fs::path& source) const;
@@ -56,6 +57,7 @@ class Reuse {
   std::string own_name_;
   std::optional<CacheEntry> own_entry_;
   Offered offered_;
+  Offered made_up_;
   std::map<fs::path, std::string> offered_states_;
   std::map<Doubt, Finished> finished_;
 };

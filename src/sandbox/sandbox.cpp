@@ -56,8 +56,8 @@ Variables current_variables() {
 }
 
 Sandbox::Sandbox(const Scratch& scratch, const std::vector<std::string>& program, Variables variables,
-                 const fs::path& startup, Network network, const Reuse::Identity& identity)
-    : scratch_(scratch), reuse_(scratch, identity) {
+                 const fs::path& startup, Network network, const Reuse::Identity& identity, Offered made_up)
+    : scratch_(scratch), reuse_(scratch, identity, std::move(made_up)) {
   const auto put_first = [&](const char* list, std::string_view name, const std::string& path) {
     std::string& value = variables[list];
     value = value.empty() ? path : path + ":" + value;

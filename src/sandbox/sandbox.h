@@ -20,7 +20,7 @@ class Sandbox {
  public:
   /// `startup` is the folder that stays first in every process's PYTHONPATH.
   Sandbox(const Scratch& scratch, const std::vector<std::string>& program, Variables variables, const fs::path& startup,
-          Network network, const Reuse::Identity& identity);
+          Network network, const Reuse::Identity& identity, Offered made_up = {});
 
   ProcessTree& processes() { return *processes_; }
   [[nodiscard]] Changes changes() const { return find_changes(scratch_, form_); }

@@ -30,6 +30,7 @@ void make_shadow_tree(const Scratch& scratch, const Offered& offered) {
       real /= name;
       mirror /= name;
       if (real == path && !source.empty()) {
+        fs::remove(mirror);  // A pointer to an empty folder.
         fs::create_hard_link(source, mirror);
       } else if (type_of(mirror) != fs::file_type::directory) {
         fs::remove(mirror);  // A pointer.

@@ -37,16 +37,17 @@ std::int64_t Loops::rounds_of_ranges(double before_step) const {
   return rounds;
 }
 
-void Loops::update(const Span& now) {
+void Loops::update(const Span& now, bool is_within_step) {
   for (Running& each : running_) {
     const std::int64_t left = each.loop->left().value_or(-1);
-    if (std::exchange(each.left, left) != left && each.begun() > 1) each.last_moved_step = now.steps;
+    if (std::exchange(each.left, left) != left && each.begun() > 1)
+      each.last_moved_step = now.steps + (is_within_step ? 1 : 0);
   }
   std::erase_if(running_, [](const Running& each) { return each.left < 0; });
 }
 
 std::optional<double> Loops::steps_left(const Span& now) {
-  update(now);
+  update(now, /*is_within_step=*/false);
   std::optional<double> left;
   for (const Running& each : std::views::reverse(running_)) {
     const double done = now.steps - each.start.steps;

@@ -59,7 +59,8 @@ class Loops {
     [[nodiscard]] std::int64_t begun() const { return loop->length - left; }
   };
 
-  void update(const Span& now);
+  /// A loop that has moved within a step counts for that step.
+  void update(const Span& now, bool is_within_step = true);
   [[nodiscard]] bool is_long(const Running& running, const Span& now, Shortening how) const;
   /// How many rounds have begun, of the ranges that were running at this step and still are.
   [[nodiscard]] std::int64_t rounds_of_ranges(double before_step) const;

@@ -5,6 +5,7 @@ import os
 import sys
 from typing import Any
 
+from dryfit._agent import fakes
 from dryfit._agent.supervised import SupervisedProcess
 from dryfit._agent.supervisor import ask
 from dryfit._hooks import launchers
@@ -14,6 +15,7 @@ _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 def start(process: SupervisedProcess) -> None:
     process.is_virtual = True
+    fakes.install(process)
     if launchers.launched_by_dryfit(process):
         os.environ.update(launchers.environment_of(launchers.job_of(process)))
     # This hides a real GPU from other CUDA libraries and child processes. No script sees it in os.environ.
@@ -39,6 +41,19 @@ def _warn_if_too_old(gpu: Any, built_for: str) -> None:
         )
 
 
+def _card_of(job: Any) -> str:
+    """Equal for the processes that use one card."""
+    visible = os.environ.get(_VISIBLE_GPUS, "").split(",")
+    place = visible[job.local_rank] if job.local_rank < len(visible) else ""
+    return f"{job.rank // job.gpus_per_node} {place.strip() or job.local_rank}"
+
+
+def _see_only_own_card(process: SupervisedProcess, torch: Any) -> None:
+    sys.modules["dryfit._C"].see_only_own_card()
+    process.patches.set(torch.cuda, "_cached_device_count", 1)
+    process.patches.set(torch._C, "_cuda_getDeviceCount", lambda: 1)
+
+
 def _open_gpu(process: SupervisedProcess, torch: Any) -> None:
     from dryfit import _C, _torch
     from dryfit._agent import causes, experiments, ranks, training
@@ -60,30 +75,46 @@ def _open_gpu(process: SupervisedProcess, torch: Any) -> None:
     if job.world_size > 1:
         process.ranks = ranks.OtherRanks(process, front)
     watch.follow()
+    if launchers.ONE_CARD_VARIABLE in os.environ:
+        _see_only_own_card(process, torch)
 
     def initialise_cuda(original: Any) -> None:
+        if (
+            not torch.cuda.is_initialized()
+            and gpu.job.local_rank
+            and os.environ.get(_VISIBLE_GPUS) == str(gpu.job.local_rank)
+        ):
+            _see_only_own_card(process, torch)
         process.begin_work()
         original()
 
     def leave_results(end: str) -> None:
         # A forked process, such as a data loader's worker, has a copy of its parent's GPU.
+        if process.is_server or (process.ranks and process.ranks.is_probe):
+            return
         if process.is_working or (os.getpid() == opened_in and gpu.peak_reserved_bytes):
             process.begin_work()
             front.steps.finish()
             front.modules.label_state()
             watch.finish(end)
+            _C.leave_card()
             failures = sum(torch._C._accelerator_getDeviceStats(card)["num_ooms"] for card in range(job.devices))
             number, saved = process.ranks.number if process.ranks else 0, _C.serialize(gpu.recording)
-            ask("result", saved, end=end, failures=failures, ran_out=failures > 0, job=number, rank=gpu.job.rank)
+            place = {"job": number, "rank": gpu.job.rank, "card": _card_of(gpu.job)}
+            tried = process.ranks.tried() if process.ranks else []
+            ask("result", saved, end=end, failures=failures, ran_out=failures > 0, tried_ranks=tried, **place)
 
     def end_step(extends_last: bool) -> None:
         process.begin_work()
         watch.end_step(extends_last)
         if process.ranks:
-            process.ranks.look_for_more()
+            process.ranks.after_step()
 
     process.patches.wrap(torch.cuda, "_lazy_init", initialise_cuda)
     front.steps.on_step_end = end_step
+    process.on_work = lambda: _C.share_card(os.path.join(process.folder, "cards"), _card_of(gpu.job))
+    if process.is_working:
+        process.on_work()
     process.at_end(leave_results)
     if process.ranks:
         process.at_end(process.ranks.wait)

@@ -2,7 +2,7 @@
 
 It imports the program's libraries, and then forks for each task that the supervisor gives it: a search's trial, or
 another rank of a job. A task has a `number`, a `program`, and a file for its `output` or none. A rank's has its `rank`,
-and a trial's what the last one has `left_over`.
+a probe's also its `probe_seconds`, and a trial's what the last one has `left_over`.
 """
 
 import ast
@@ -113,7 +113,9 @@ def _run(server: int, task: dict[str, Any]) -> None:
             os.dup2(output, number)
     if "rank" in task:
         os.environ.update(launchers.environment_of(launchers.job_of(process) | {"rank": task["rank"]}))
-    else:
+    if "probe_seconds" in task:
+        os.environ[ranks.PROBE_VARIABLE] = str(task["probe_seconds"])
+    if "rank" not in task or "probe_seconds" in task:
         os.setsid()
     if (target := _target_of(program)) is None or ("rank" in task and process.ranks is None):
         os.execvpe(program[0], program, os.environ | ({ranks.JOB_VARIABLE: str(server)} if server else {}))
@@ -125,6 +127,7 @@ def _run(server: int, task: dict[str, Any]) -> None:
             process.watch.follow()
     process.program = [sys.executable, *target]
     sys.argv[:] = target[1:] if target[0] == "-m" else target
+    process.is_server = False
     process.begin_work()
     try:
         if target[0] == "-m":

@@ -14,7 +14,7 @@ from types import TracebackType
 from typing import Any, NoReturn
 
 from dryfit import _errors
-from dryfit._agent import questions, sandboxed
+from dryfit._agent import missing_files, questions, sandboxed
 from dryfit._agent.supervisor import ask
 from dryfit._hooks.process import Process, Stop
 
@@ -33,6 +33,11 @@ class SupervisedProcess(Process):
         """False in a notebook, where a stop only ends a cell."""
         self.skips_shutdown = False
         """Exits as soon as its results are left, because taking torch apart is slow."""
+        self.is_silent = False
+        """Its notes stay out of the report."""
+        self.is_server = "dryfit._agent.fork_server" in sys.orig_argv
+        """It only imports, and its forks do the work."""
+        self.on_work: Callable[[], None] = lambda: None
         self.program = [sys.executable, *sys.orig_argv[1:]]
         self.first_directory: str | None = None
         with contextlib.suppress(OSError):
@@ -53,9 +58,10 @@ class SupervisedProcess(Process):
 
     def begin_work(self) -> None:
         """From now on the command is not over before this process is, and it has failed if this one is killed."""
-        if not self.is_working:
+        if not self.is_working and not self.is_server:
             self.is_working = True
             ask("work", name=_printable(os.path.basename(sys.argv[0])))
+            self.on_work()
 
     def at_end(self, callback: Callable[[str], None]) -> None:
         """Calls back once, with "finished", "stopped", "failed" or "interrupted". A forked child does so too."""
@@ -66,7 +72,8 @@ class SupervisedProcess(Process):
                     signal.signal(number, self._die)
 
     def note(self, text: str, *, warns: bool) -> None:
-        ask("note", text=_printable(text), warns=warns)
+        if not self.is_silent:
+            ask("note", text=_printable(text), warns=warns)
 
     def keep_in(self, kind: str, target: str) -> None:
         ask("keep_in", kind=kind, target=target)
@@ -158,7 +165,12 @@ class SupervisedProcess(Process):
             self._status = status if isinstance(status, int) else int(status is not None)
             if self._status and type(sys.exception()).__name__ != "OutOfMemoryError":
                 self._excuse_failure()
+                self._suggest_fake(sys.exception())
         exit_(status)
+
+    def _suggest_fake(self, error: BaseException | None) -> None:
+        if self.is_virtual and (advice := missing_files.advise(error)):
+            self.warn(advice)
 
     def _excuse_failure(self) -> None:
         self.is_stopping = self.is_stopping or (self.follower is not None and self.follower.excuses_failure())
@@ -189,6 +201,7 @@ class SupervisedProcess(Process):
             )
         elif isinstance(error, Exception) and type(error).__name__ != "OutOfMemoryError":
             self._excuse_failure()
+            self._suggest_fake(error)
         if self.is_working and not sys.flags.inspect:
             self._start_watchdog()
 

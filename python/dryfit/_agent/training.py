@@ -1,20 +1,45 @@
 """What a training script needs beyond an open virtual GPU: a stop, weights without contents, and guarded saving."""
 
+import os
 import sys
+from typing import Any
 
 import torch
 
 from dryfit import _C
 from dryfit._agent import loops
+from dryfit._hooks.patches import Patches
 from dryfit._hooks.process import Process
-from dryfit._torch import Front, checkpoints, weights
+from dryfit._torch import Front, any_weights, checkpoints, sharing, weights
+
+
+def _start_few_workers(original: Any, loader: Any) -> Any:
+    """Of a stream, each worker reads a part that depends on their number."""
+    most = len(os.sched_getaffinity(0))
+    if loader.num_workers <= most or isinstance(loader.dataset, torch.utils.data.IterableDataset):
+        return original(loader)
+    with Patches() as patches:
+        patches.set(loader, "num_workers", most)
+        return original(loader)
+
+
+def _note_free_memory(front: Front) -> None:
+    front.on_free_memory = lambda: None
+    _C.observe("free-memory", "")
+    front.gpu.assume(
+        "The script asks how much memory is free, and may size its work by that. So the figures are for this card only."
+    )
 
 
 def install(process: Process, front: Front) -> None:
     front.moves.restores = False
     front.steps.finds_manual_updates = True
     weights.install(process, front)
+    any_weights.install(process, front)
     checkpoints.install(process, front)
+    sharing.install(front.patches, front.gpu, process.folder)
+    front.patches.wrap(torch.utils.data.DataLoader, "_get_iterator", _start_few_workers)
+    front.on_free_memory = lambda: _note_free_memory(front)
     spins = _C.SpinWatch()
 
     def note_made_up_value() -> None:

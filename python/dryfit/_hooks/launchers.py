@@ -10,6 +10,9 @@ from dryfit._hooks.process import Process
 
 _JOB_VARIABLE = "DRYFIT_RUN_JOB"
 _PROGRAMS_VARIABLE = "DRYFIT_LOCAL_PROGRAMS"
+_SIZES = ("world_size", "gpus_per_node", "rank", "devices")
+_RANKS_PER_TASK = "DRYFIT_RANKS_PER_TASK"
+ONE_CARD_VARIABLE = "DRYFIT_SEES_ONE_CARD"
 
 
 def job_of(process: Process) -> dict[str, int]:
@@ -18,17 +21,30 @@ def job_of(process: Process) -> dict[str, int]:
 
 
 def _sized(process: Process, *sizes: int) -> dict[str, int]:
-    job: dict[str, int] = process.settings["job"] | dict(
-        zip(("world_size", "gpus_per_node", "rank"), sizes, strict=False)
-    )
+    job: dict[str, int] = process.settings["job"] | dict(zip(_SIZES, sizes, strict=False))
+    if job["world_size"] > 1:
+        job["devices"] = 1
     return job if job["rank"] < job["world_size"] else job | {"rank": 0}
+
+
+def environment_of_task(job: dict[str, int], ranks_per_task: int) -> dict[str, str]:
+    """What srun tells the task that has this rank, beyond the variables of the whole job."""
+    rank, per_node = job["rank"], job["gpus_per_node"]
+    values = {
+        _JOB_VARIABLE: " ".join(str(job[name]) for name in _SIZES),
+        _RANKS_PER_TASK: ranks_per_task,
+        "SLURM_PROCID": rank // ranks_per_task,
+        "SLURM_LOCALID": rank % per_node // ranks_per_task,
+        "SLURM_NODEID": rank // per_node,
+    }
+    return {name: str(value) for name, value in values.items()}
 
 
 def environment_of(job: dict[str, int]) -> dict[str, str]:
     """What torchrun tells each of its processes."""
     rank, world_size, per_node = job["rank"], job["world_size"], job["gpus_per_node"]
     values = {
-        _JOB_VARIABLE: f"{world_size} {per_node} {rank}",
+        _JOB_VARIABLE: " ".join(str(job[name]) for name in _SIZES),
         "RANK": rank,
         "ROLE_RANK": rank,
         "LOCAL_RANK": rank % per_node,
@@ -42,7 +58,8 @@ def environment_of(job: dict[str, int]) -> dict[str, str]:
         "TORCHELASTIC_RESTART_COUNT": 0,
         "TORCHELASTIC_RUN_ID": "dryfit",
     }
-    return {name: str(value) for name, value in values.items()}
+    task = environment_of_task(job, int(os.environ[_RANKS_PER_TASK])) if _RANKS_PER_TASK in os.environ else {}
+    return task | {name: str(value) for name, value in values.items()}
 
 
 def run_one_rank(process: Process, world_size: int, per_node: int, words_for: Callable[[int], list[str]]) -> None:

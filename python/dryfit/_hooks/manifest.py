@@ -9,7 +9,7 @@ from dryfit._hooks.rows import Adapt, Answer, Force, InCudaBuilds, Library, Refu
 _FSDP2 = "torch.distributed.fsdp._fully_shard"
 _POOLS = "_cuda_beginAllocateCurrentThreadToPool _cuda_beginAllocateToPool _cuda_endAllocateToPool _cuda_releasePool"
 _CAPTURE = "_cuda_isCurrentStreamCapturing _graph_pool_handle"
-_JOINING = "init_process_group is_nccl_available broadcast_object_list"
+_JOINING = "init_process_group is_nccl_available broadcast_object_list barrier"
 
 # The package _torch patches these. Each comment names the files that do.
 _TORCH_ITSELF = [
@@ -77,11 +77,16 @@ _TORCH_ITSELF = [
     Row("torch.nn", "Module.train utils.get_total_norm utils.clip_grads_with_norm_"),
     Row("torch.autograd.profiler:record_function", "__enter__ __exit__"),
     Row("torch", "clear_autocast_cache utils.data.DataLoader.__iter__"),
-    # weights.py, checkpoints.py
+    # weights.py, any_weights.py, checkpoints.py
     Row("torch", "load Tensor.numpy Tensor.tolist Tensor.__dlpack__"),
     Row("torch:UntypedStorage", "cpu _write_file _set_from_file"),
     Row("torch.serialization", "load _open_zipfile_writer"),
+    Row("torch", "nn.Module.load_state_dict optim.Optimizer.load_state_dict"),
     Row("torch.nn.init", "_no_grad_trunc_normal_ orthogonal_"),
+    # sharing.py
+    Row("torch:UntypedStorage", "_new_shared_cuda"),
+    # _agent/training.py
+    Row("torch.utils.data:DataLoader", "_get_iterator"),
     # _agent/trial.py
     Row("torch.utils.data:DataLoader", "__iter__"),
     Row("torch.utils.data.dataloader:_MultiProcessingDataLoaderIter", "_next_data _shutdown_workers"),
@@ -131,6 +136,7 @@ _TORCH = Library(
         Wrap(f"{_FSDP2}._fsdp_param_group", "alloc_storage", "fsdp.label_parameters"),
         Wrap("torch.distributed.fsdp._flat_param", "_alloc_storage", "fsdp.label_parameters"),
         Wrap("torch.distributed.fsdp._runtime_utils", "_get_reduce_scatter_tensors", "fsdp.label_flat_gradients"),
+        Wrap("torch.utils.cpp_extension", "_jit_compile", "cpp_extension.note_failure"),
         Adapt("torch", "", "flash_attn.stand_in_when_missing"),
         Adapt("torch.nn.attention._fa3", "_fa3_import_module _FA3_CUDA_FWD _FA3_CUDA_BWD", "flash_attn.serve_torch"),
         Adapt(
@@ -179,6 +185,18 @@ _KERNELS = [
         ),
     ),
     Library(
+        "transformer_engine",
+        "2.21",
+        "2.21",
+        on_gpu=[
+            Wrap(
+                "transformer_engine.pytorch.cpp_extensions.fused_attn",
+                "fused_attn_fwd fused_attn_bwd",
+                "transformer_engine.count_attention",
+            )
+        ],
+    ),
+    Library(
         "kernels",
         "0.19",
         "0.19",
@@ -189,11 +207,12 @@ _KERNELS = [
     ),
     Library(
         "bitsandbytes",
-        "0.50",
+        "0.49",
         "0.51",
         caching_modules=["bitsandbytes.backends.cuda.ops"],
         patched_elsewhere=[
-            Row("bitsandbytes.backends.cuda.ops", "lib _get_raw_stream str2optimizer32bit str2optimizer8bit_blockwise")
+            Row("bitsandbytes.backends.cuda.ops", "lib str2optimizer32bit str2optimizer8bit_blockwise"),
+            Row("bitsandbytes.backends.cuda.ops", "_get_raw_stream", since="0.50"),
         ],
         on_gpu=[
             Adapt(
@@ -271,6 +290,10 @@ _MODELS = [
             Saver("transformers.trainer:Trainer", "_save_checkpoint save_model save_state push_to_hub"),
         ],
         on_gpu=[
+            Wrap("transformers.modeling_utils", "caching_allocator_warmup", "transformers.warm_up"),
+            Wrap(
+                "transformers.modeling_utils:ModuleUtilsMixin", "num_parameters", "transformers.count_parameters_once"
+            ),
             Wrap("transformers.cache_utils:Cache", "update", "transformers.label_kv_cache"),
             Wrap("transformers.generation.stopping_criteria:EosTokenCriteria", "__call__", "transformers.never_end"),
             Wrap("transformers.generation.utils:GenerationMixin", "generate", "transformers.generate_ordinary_tokens"),
@@ -292,6 +315,22 @@ _MODELS = [
         "0.44",
         in_command=[Wrap("diffusers.models.modeling_utils:ModelMixin", "from_pretrained", "diffusers.from_pretrained")],
         savers=[Saver("diffusers.models.modeling_utils:ModelMixin", "save_pretrained push_to_hub")],
+    ),
+    Library(
+        "torchvision",
+        "0.26",
+        "0.29",
+        in_command=[
+            Adapt("torchvision.datasets", "MNIST.__init__ CIFAR10.__init__", "torchvision.stand_in_for_data_sets"),
+            Wrap("torchvision.models._api:WeightsEnum", "get_state_dict", "torchvision.get_state_dict"),
+        ],
+    ),
+    Library(
+        "datasets",
+        "3.6",
+        "5.2",
+        environment={"HF_UPDATE_DOWNLOAD_COUNTS": "0"},
+        in_command=[Wrap("datasets.builder:DatasetBuilder", "download_and_prepare", "datasets.download_and_prepare")],
     ),
     Library("timm", "1.0", "1.0", in_command=[Wrap("timm.models._builder", "load_pretrained", "timm.load_pretrained")]),
 ]
@@ -315,6 +354,8 @@ _TRAINERS = [
         ],
         savers=[Saver("accelerate.accelerator:Accelerator", "save_state save_model")],
     ),
+    Library("axolotl", "0.19", "0.21", environment={"AXOLOTL_DO_NOT_TRACK": "1"}),
+    Library("unsloth", "2026.10", "2026.10", environment={"UNSLOTH_DISABLE_STATISTICS": "1"}),
     Library(
         "lightning",
         "2.6",

@@ -29,6 +29,10 @@ class Process:
         self.is_experiment = False
         """Whether this is a fork that only tries another value for a made-up one, and reports to no supervisor."""
         self.is_stopping = False
+        self.has_made_up_weights = False
+        """Whether an empty state dict stands for one that fits the model."""
+        self.unread_data: str | None = None
+        """Names a data set of which only a part was read."""
         self.watch: Watch | None = None
         """Set once the virtual GPU is open."""
         self.follower: Follower | None = None

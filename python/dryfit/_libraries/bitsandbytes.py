@@ -113,7 +113,8 @@ def replace_compiled_calls(front: Front, module: Any) -> None:
     front.patches.set(module.functional.CUBLAS_Context, "_instance", None)
     front.patches.set(module.functional.GlobalPageManager, "_instance", None)
     # The back end looked these up as it was imported.
-    front.patches.set(backend, "_get_raw_stream", torch._C._cuda_getCurrentRawStream)
+    if hasattr(backend, "_get_raw_stream"):
+        front.patches.set(backend, "_get_raw_stream", torch._C._cuda_getCurrentRawStream)
     for table, suffix in (
         ("str2optimizer32bit", "32bit_grad"),
         ("str2optimizer8bit_blockwise", "_8bit_blockwise_grad"),

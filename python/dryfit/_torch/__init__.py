@@ -38,6 +38,8 @@ class Front:
         global _open
         self.gpu = gpu
         self.on_made_up_value: Callable[[], None] = lambda: None
+        self.on_free_memory: Callable[[], None] = lambda: None
+        """Called when the program asks how much of the card is free."""
         self.on_join: Callable[[], None] = lambda: None
         """Called as the default process group is made."""
         self.repeat: Callable[[Any, Any, Callable[[], Any]], Any] = lambda _model, _arguments, call: call()
@@ -48,9 +50,9 @@ class Front:
             on_failure.push(patches)
             self.imports = ImportHooks(patches)
             adapting.prepare_gpu(self)
-            cuda.install(patches, gpu)
+            cuda.install(patches, gpu, lambda: self.on_free_memory())
             cudnn.install(patches)
-            extensions.install(patches, self.imports)
+            extensions.install(patches, gpu, self.imports)
             foreign.install(patches)
             distributed.install(patches, gpu, self.imports, lambda: self.on_join())
             self.savers = savers.Savers(patches, gpu, self.imports)

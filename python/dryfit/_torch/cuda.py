@@ -80,6 +80,10 @@ def _install_device(patches: Patches, gpu: _C.VirtualGpu) -> None:
         torch.cuda.init()
         return previous
 
+    def set_device(index: int) -> None:
+        select_device(index)
+        _C.make_cuda_context()
+
     patches.update(
         torch._C,
         _cuda_init=_C.initialize_cuda,
@@ -87,7 +91,7 @@ def _install_device(patches: Patches, gpu: _C.VirtualGpu) -> None:
         _cuda_canDeviceAccessPeer=lambda device, peer: device != peer,
         _cuda_getDeviceCount=lambda: count,
         _cuda_getDevice=lambda: _C.current_device_index(),
-        _cuda_setDevice=select_device,
+        _cuda_setDevice=set_device,
         _cuda_exchangeDevice=select_device,
         _cuda_maybeExchangeDevice=select_device,
         _cuda_getArchFlags=lambda: f"sm_{properties(0).major}{properties(0).minor}",
@@ -133,7 +137,7 @@ def _install_streams(patches: Patches) -> None:
         patches.update(owner, Stream=Stream, Event=Event)
 
 
-def _install_memory(patches: Patches, gpu: _C.VirtualGpu) -> None:
+def _install_memory(patches: Patches, gpu: _C.VirtualGpu, on_free_memory: Callable[[], None]) -> None:
     fractions: dict[int, float] = {}
 
     def set_fraction(value: float, index: int) -> None:
@@ -142,7 +146,9 @@ def _install_memory(patches: Patches, gpu: _C.VirtualGpu) -> None:
         fractions[index] = value
 
     def memory_info(index: int) -> tuple[int, int]:
+        on_free_memory()
         with torch.cuda.device(index):
+            _C.make_cuda_context()
             return gpu.free_bytes, gpu.total_bytes
 
     def resize_storage(storage: torch.UntypedStorage, size: int) -> Any:
@@ -261,12 +267,12 @@ def _forget_cached_answers() -> None:
             function.cache_clear()
 
 
-def install(patches: Patches, gpu: _C.VirtualGpu) -> None:
+def install(patches: Patches, gpu: _C.VirtualGpu, on_free_memory: Callable[[], None]) -> None:
     _forget_cached_answers()
     patches.callback(_forget_cached_answers)
     _install_device(patches, gpu)
     _install_streams(patches)
-    _install_memory(patches, gpu)
+    _install_memory(patches, gpu, on_free_memory)
     _install_workspaces(patches)
     _install_attention(patches)
     data_parallel.install(patches, gpu)

@@ -3,6 +3,7 @@
 import functools
 import os
 import types
+from importlib import machinery
 from typing import Any
 
 import torch
@@ -12,7 +13,15 @@ from dryfit._hooks.imports import ImportHooks
 from dryfit._hooks.patches import Patches
 from dryfit._tensors import tensors_in
 
-_CUDA_LIBRARIES = (b"libcudart.", b"libcuda.so", b"libc10_cuda.so", b"libtorch_cuda.so")
+# The last two are in the names of torch's CUDA functions, which a library may use without naming their files.
+_CUDA_LIBRARIES = (
+    b"libcudart.",
+    b"libcuda.so",
+    b"libc10_cuda.so",
+    b"libtorch_cuda.so",
+    b"_ZN3c104cuda",
+    b"_ZN2at4cuda",
+)
 _HEADER_BYTES = 4 << 20  # A shared library names the ones it needs near its start.
 
 
@@ -28,6 +37,13 @@ def links_cuda(path: str) -> bool:
 def _is_part_of(value: Any, name: str) -> bool:
     """For a class or a module."""
     return value.__module__ == name if isinstance(value, type) else str(value.__name__).startswith(f"{name}.")
+
+
+def note_fallback(gpu: _C.VirtualGpu, name: str, verb: str) -> None:
+    gpu.assume(
+        f"The extension {name} could not be {verb} here, so any fallback ran in its place. Where it works, the memory "
+        "and the time differ."
+    )
 
 
 def _catch_extensions(patches: Patches, imports: ImportHooks) -> None:
@@ -58,6 +74,15 @@ def _catch_extensions(patches: Patches, imports: ImportHooks) -> None:
     imports.after_each_extension(guard)
 
 
-def install(patches: Patches, imports: ImportHooks) -> None:
+def install(patches: Patches, gpu: _C.VirtualGpu, imports: ImportHooks) -> None:
+    def load(original: Any, loader: Any, spec: Any) -> Any:
+        try:
+            return original(loader, spec)
+        except ImportError:
+            if links_cuda(loader.path):
+                note_fallback(gpu, loader.name, "loaded")
+            raise
+
     patches.enter_context(torch.jit.optimized_execution(False))  # TorchScript's fuser would compile CUDA code.
+    patches.wrap(machinery.ExtensionFileLoader, "create_module", load)
     _catch_extensions(patches, imports)

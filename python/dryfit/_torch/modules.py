@@ -99,6 +99,9 @@ class ModuleTracker:
                 if parameter.is_cuda and id(parameter) not in names and not nn.parameter.is_lazy(parameter):
                     names[id(parameter)] = plain_name(name)
                     self._gpu.add_parameter(parameter, plain_name(name))
+                    # Megatron, Apex and Transformer Engine add gradients up there.
+                    if isinstance(summed := vars(parameter).get("main_grad"), torch.Tensor):
+                        self._gpu.label(summed, _C.Category.gradients)
             for name, buffer in buffers_in(root, prefix).items():
                 self._gpu.label(buffer, _C.Category.buffers, plain_name(name))
         return names

@@ -230,14 +230,27 @@ class StepTracker(StepFinder):
             self._gpu.label(gradient, _C.Category.gradients)
         return gradients
 
+    def _has_master_weights(self) -> bool:
+        """Whether a model trains narrow weights that no optimizer has, so that wide copies must stand for them."""
+        groups = (
+            group for each in self._optimizers.values() if (optimizer := each()) for group in optimizer.param_groups
+        )
+        updated = {id(parameter) for group in groups for parameter in group["params"]}
+        return any(each.itemsize < 4 and id(each) not in updated for each in self._skipped_weights())
+
     def _label(self, optimizer: torch.optim.Optimizer | None) -> None:
         names = {} if _in_backward() else self._modules.label_state()
         if optimizer is None:
             return
-        for group in optimizer.param_groups:
-            for parameter in group["params"]:
-                name = names.get(id(parameter), "")
-                if not name and not _in_backward() and parameter.is_cuda:
-                    self._gpu.add_parameter(parameter, f"<parameter {id(parameter):x}>")
-                for state in tensors_in(optimizer.state.get(parameter)):
-                    self._gpu.label(state, _C.Category.optimizer, name)
+        own = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        are_masters = not _in_backward() and any(id(each) not in names for each in own) and self._has_master_weights()
+        for parameter in own:
+            name = names.get(id(parameter), "")
+            if not name and are_masters and parameter.dtype == torch.float32:
+                self._gpu.label(parameter, _C.Category.optimizer)
+                if parameter.grad is not None:
+                    self._gpu.label(parameter.grad, _C.Category.gradients)
+            elif not name and not _in_backward() and parameter.is_cuda:
+                self._gpu.add_parameter(parameter, f"<parameter {id(parameter):x}>")
+            for state in tensors_in(optimizer.state.get(parameter)):
+                self._gpu.label(state, _C.Category.optimizer, name)

@@ -71,6 +71,14 @@ std::optional<Finding> checkpointing_inactive(const Suspects& suspects) {
   return if_notable(suspects, "checkpointing-inactive", stake, models.front()->text);
 }
 
+std::optional<Finding> wrong_card(const Suspects& suspects) {
+  const Recording& recording = suspects.recording;
+  const std::vector<const Observation*> visits = observed(recording, "wrong-card");
+  if (visits.empty()) return std::nullopt;
+  return Finding{"wrong-card", recording.outside_memory.other_process_bytes, recording.source_text(visits[0]->source),
+                 visits[0]->text};
+}
+
 std::optional<Finding> repeated_cast(const Suspects& suspects) {
   const Recording& recording = suspects.recording;
   std::set<std::pair<Index, Index>> seen;
@@ -289,7 +297,7 @@ std::vector<Finding> find_causes(const Estimate& estimate, const Recording& reco
   for (const LiveBlock& block : suspects.blocks) suspects.total_bytes += block.allocation->block_bytes;
   std::vector<Finding> findings;
   for (const auto find : {attention_fallback, checkpointing_inactive, repeated_cast, view_holds_storage, stale_copy,
-                          garbage, growth, fragmentation, large_logits}) {
+                          garbage, growth, fragmentation, large_logits, wrong_card}) {
     if (std::optional<Finding> found = find(suspects)) findings.push_back(std::move(*found));
   }
   std::ranges::stable_sort(findings, std::greater(), &Finding::bytes);

@@ -127,11 +127,23 @@ Estimate summarize_alone(std::shared_ptr<const Recording> recording) {
   memory.needed_bytes = memory.peak_reserved_bytes + memory.context_bytes;
   memory.limit_bytes = recording->memory_limit_bytes;
   const OutsideMemory& outside = recording->outside_memory;
-  std::tie(memory.communication_bytes, memory.graph_bytes, memory.extension_bytes) =
-      std::tie(outside.communication_bytes, outside.graph_bytes, outside.extension_bytes);
-  // If nothing ran out, the two peaks did not come together.
-  if (outside.total_bytes() > 0 && memory.limit_bytes && !recording->out_of_memory)
+  std::tie(memory.communication_bytes, memory.graph_bytes, memory.extension_bytes, memory.other_process_bytes) =
+      std::tie(outside.communication_bytes, outside.graph_bytes, outside.extension_bytes, outside.other_process_bytes);
+  const auto observed = [&](std::string_view kind) {
+    return std::ranges::count(recording->observations, kind, &Observation::kind) > 0;
+  };
+  const bool was_refused = recording->out_of_memory && recording->out_of_memory->raised;
+  std::optional<std::int64_t> least_bytes;
+  if (!was_refused && !recording->cut_short && !recording->allocations.empty())
+    least_bytes = least_reserved_bytes(*recording, memory) + memory.context_bytes;
+  // Other ranks' memory was added after the run, so only a replay tells whether the allocator can make room for it.
+  if (observed("wrong-card") && least_bytes && memory.limit_bytes && memory.needed_bytes > *memory.limit_bytes) {
+    memory.needed_bytes = std::max(*least_bytes, *memory.limit_bytes);
+    memory.peak_reserved_bytes = memory.needed_bytes - memory.context_bytes;
+  } else if (outside.total_bytes() > 0 && memory.limit_bytes && !recording->out_of_memory) {
+    // Nothing ran out, so the two peaks did not come together.
     memory.needed_bytes = std::min(memory.needed_bytes, *memory.limit_bytes);
+  }
   if (const auto& failure = recording->out_of_memory) {
     estimate.out_of_memory = Moment{.event = failure->event,
                                     .step = step_number(*recording, failure->event),
@@ -143,9 +155,8 @@ Estimate summarize_alone(std::shared_ptr<const Recording> recording) {
   const std::vector<GrowingLine> growth = find_growth(*recording);
   project_growth(estimate, *recording, growth);
   if (memory.limit_bytes) memory.spare_bytes = *memory.limit_bytes - memory.needed_bytes - memory.projected_bytes;
-  const bool was_refused = recording->out_of_memory && recording->out_of_memory->raised;
-  if (!was_refused && !recording->cut_short && !recording->allocations.empty())
-    memory.least_card_bytes = least_reserved_bytes(*recording, memory) + memory.context_bytes + memory.projected_bytes;
+  // On another card, such a script would make other requests.
+  if (least_bytes && !observed("free-memory")) memory.least_card_bytes = *least_bytes + memory.projected_bytes;
   estimate.fits = !estimate.out_of_memory && !recording->cut_short && !recording->allocations.empty() &&
                   memory.spare_bytes.value_or(0) + memory.projected_bytes >= 0;
   estimate.host = recording->host;

@@ -29,7 +29,7 @@ DRYFIT_RECORD(OutOfMemory, event, requested_bytes, phase, module, source, raised
 DRYFIT_RECORD(FileOutcome, delivered, held_back, spared, scratch_folder, cached)
 DRYFIT_RECORD(KeptIn, kind, target)
 DRYFIT_RECORD(HostMemory, peak_bytes, pinned_bytes, steps_peak_bytes)
-DRYFIT_RECORD(OutsideMemory, communication_bytes, graph_bytes, extension_bytes)
+DRYFIT_RECORD(OutsideMemory, communication_bytes, graph_bytes, extension_bytes, other_process_bytes)
 DRYFIT_RECORD(RealRun, steps, peak_allocated_bytes, peak_reserved_bytes, context_bytes, step_seconds, operation_seconds,
               machine, failure)
 DRYFIT_RECORD(Channel, name, kind, peer)

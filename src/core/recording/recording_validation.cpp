@@ -161,7 +161,7 @@ void validate(const Recording& recording) {
        {recording.gpu.context_bytes, recording.gpu.memory_bytes, recording.memory_limit_bytes.value_or(0),
         recording.saved_for_backward_bytes.value_or(0), recording.samples_per_step, recording.tokens_per_step,
         recording.outside_memory.communication_bytes, recording.outside_memory.graph_bytes,
-        recording.outside_memory.extension_bytes}) {
+        recording.outside_memory.extension_bytes, recording.outside_memory.other_process_bytes}) {
     require(is_figure(figure), "a size");
   }
   for (const int part : recording.gpu.compute_capability) require(part >= 0 && part < 100, "the compute capability");

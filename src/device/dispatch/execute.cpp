@@ -15,7 +15,7 @@ namespace {
 
 // As in CUDA's own kernels: the card that is asked for, or else that of the first tensor. A copy runs on its source.
 Index card_of(const Invocation& invocation) {
-  if (session().job().devices == 1) return 0;
+  if (cuda_device_count() == 1) return 0;
   std::optional<Index> card;
   for (const c10::IValue& argument : invocation.arguments) {
     if (argument.isDevice() && argument.toDevice().is_cuda()) return card_at(argument.toDevice().index());
@@ -39,12 +39,7 @@ void check_placement(const Invocation& invocation) {
   };
   for (std::size_t index = 0; index < invocation.arguments.size(); ++index) {
     const c10::IValue& argument = invocation.arguments[index];
-    if (argument.isDevice() && argument.toDevice().is_cuda()) {
-      check_device_exists(argument.toDevice().index());
-      TORCH_CHECK(!argument.toDevice().has_index() || argument.toDevice() == cuda_device(),
-                  "CUDA error: invalid device ordinal. This rank's virtual GPU is ", cuda_device(), ", not ",
-                  argument.toDevice(), ".");
-    }
+    if (argument.isDevice() && argument.toDevice().is_cuda()) check_device_exists(argument.toDevice().index());
     if (argument.isGenerator() && argument.toGenerator().defined()) {
       TORCH_CHECK(argument.toGenerator().device().is_cuda(), "Expected a 'cuda' device type for generator but found '",
                   argument.toGenerator().device().type(), "'");
@@ -53,7 +48,7 @@ void check_placement(const Invocation& invocation) {
       if (const VirtualStorage* storage = storage_of(tensor)) {
         TORCH_CHECK(storage->device != nullptr, operation.name,
                     " got a tensor of a virtual GPU that has closed. Make the tensor again on this one.");
-        if (storage->device->card() != current_card() && !may_span_cards(operation)) refuse(tensor, index);
+        if (card_at(tensor.device().index()) != current_card() && !may_span_cards(operation)) refuse(tensor, index);
         return;
       }
       if (tensor.is_cuda() && !tensor.has_storage()) return;  // A sparse tensor's parts are checked when they are used.

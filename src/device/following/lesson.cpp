@@ -151,16 +151,22 @@ void Lesson::end_call(const ModelCall& call, std::span<const at::Tensor> results
       script_->casts.push_back(slot);
   }
   std::ranges::sort(script_->casts);
-  if (!has_graph_ && leaves_blocks_behind()) set_flawed();
+  if (!has_graph_ && !blocks_left_behind().empty()) set_flawed();
 }
 
-bool Lesson::leaves_blocks_behind() const {
+std::vector<Slot> Lesson::blocks_left_behind() const {
   ska::flat_hash_set<Slot> expected(script_->casts.begin(), script_->casts.end());
   for (const Script::Result& result : script_->results) expected.insert(result.model.slot);
   for (const Script::Gradient& gradient : script_->gradients) expected.insert(gradient.model.slot);
-  return std::ranges::any_of(live_slots_, [&](const auto& entry) {
-    return made_[entry.second].is_alive() && expected.count(entry.second) == 0;
-  });
+  std::vector<Slot> left;
+  for (const auto& [allocation, slot] : live_slots_) {
+    if (made_[slot].is_alive() && expected.count(slot) == 0) left.push_back(slot);
+  }
+  return left;
+}
+
+bool Lesson::lingers() const {
+  return !flaw_ && std::ranges::any_of(script_->lingering, [&](Slot slot) { return made_[slot].is_alive(); });
 }
 
 bool Lesson::was_dropped() const {
@@ -198,6 +204,7 @@ void Lesson::note_exit(const torch::autograd::Edge& edge) {
     script_->inputs[input - input_edges_.begin()].gets_gradient = true;
   } else if (leaf != nullptr) {
     own_leaves_.insert(leaf->variable.unsafeGetTensorImpl());
+    if (slot_of(leaf->variable) != kNone) note_keeping_node();
   } else {
     set_flawed();
   }
@@ -233,7 +240,8 @@ void Lesson::end_backward(const ska::flat_hash_set<const c10::TensorImpl*>& leav
     if (is_own && now[index].defined() && gradients_before_[index] != Held::of(now[index]))
       add_gradient(index, now[index]);
   }
-  if (leaves_blocks_behind()) set_flawed(true);
+  script_->lingering = blocks_left_behind();
+  if (!script_->lingering.empty() && !may_linger_) set_flawed(true);
 }
 
 void Lesson::report(steps::Repeats& repeats) {

@@ -32,6 +32,10 @@ class Lesson {
   void add_backward_events(std::size_t end);
   /// `leaves` are all that the pass has given gradients to directly.
   void end_backward(const ska::flat_hash_set<const c10::TensorImpl*>& leaves);
+  /// Its graph has a Python node or a leaf of its own, and only those keep tensors beyond the backward pass.
+  void note_keeping_node() { may_linger_ = true; }
+  /// Blocks are still alive that are taken to go with its graph.
+  [[nodiscard]] bool lingers() const;
 
   void set_flawed(bool in_backward = false) { flaw_ = flaw_.value_or(steps::Flaw{in_backward}); }
   /// Tells `repeats` what came of it.
@@ -60,7 +64,7 @@ class Lesson {
   void add_gradient(std::size_t weight, const at::Tensor& gradient);
   [[nodiscard]] Slot slot_of(const at::Tensor& tensor) const;
   [[nodiscard]] std::vector<at::Tensor> gradients() const;
-  [[nodiscard]] bool leaves_blocks_behind() const;
+  [[nodiscard]] std::vector<Slot> blocks_left_behind() const;
 
   Chronicle& chronicle_;
   steps::CallKey key_;
@@ -81,6 +85,7 @@ class Lesson {
   std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> weights_;
   std::vector<std::optional<Held>> gradients_before_;
   ska::flat_hash_set<const c10::TensorImpl*> own_leaves_;
+  bool may_linger_ = false;
 };
 
 }  // namespace dryfit::device

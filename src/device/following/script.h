@@ -68,7 +68,8 @@ struct Script final : steps::Learned {
   std::optional<Tape> backward;
   std::vector<Input> inputs;
   std::vector<Result> results;
-  std::vector<Slot> casts;  ///< Autocast's cache holds them.
+  std::vector<Slot> casts;      ///< Autocast's cache holds them.
+  std::vector<Slot> lingering;  ///< Its graph holds them even after the backward pass.
   std::vector<std::size_t> cleared_gradients;
   std::vector<Gradient> gradients;
   std::shared_ptr<void> form;  ///< The frontend's: how the results are put together.

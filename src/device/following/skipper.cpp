@@ -84,6 +84,7 @@ Skipper::Outcome Skipper::begin_call(ModelCall& call) {
     if (waiting_.front()->was_dropped()) waiting_.front()->report(repeats_);
     waiting_.pop_front();
   }
+  conclude_lingering();
   complete(call);
   const std::uint64_t owner = call.key.caller.owner;
   const steps::Repeats::Choice choice = repeats_.choose(call.key, chronicle_->room_bytes());
@@ -154,6 +155,8 @@ void Skipper::begin_backward(std::span<const at::Tensor> roots, bool is_plain) {
     Lesson* const to = lesson_of(edge.function->sequence_nr());
     if (to != from && to != nullptr) to->note_entry(edge);
     if (to != from && from != nullptr) from->note_exit(edge);
+    const torch::autograd::Node& node = *edge.function;
+    if (to != nullptr && std::string_view(typeid(node).name()).ends_with("PyNodeE")) to->note_keeping_node();
     if (seen.insert(edge.function.get()).second) next.push_back(edge.function.get());
   };
   for (const at::Tensor& root : roots) {
@@ -173,12 +176,22 @@ void Skipper::begin_backward(std::span<const at::Tensor> roots, bool is_plain) {
 }
 
 void Skipper::conclude(const std::function<bool(Lesson&)>& is_over) {
-  std::erase_if(waiting_, [&](const std::unique_ptr<Lesson>& lesson) {
+  std::erase_if(waiting_, [&](std::unique_ptr<Lesson>& lesson) {
     if (!is_over(*lesson)) return false;
     surprises_.erase(lesson->key().caller.place);
-    lesson->report(repeats_);
+    lesson->lingers() ? lingering_.push_back(std::move(lesson)) : lesson->report(repeats_);
     return true;
   });
+}
+
+// A script's variable keeps a graph until the next call has returned. What outlasts that is held by something else.
+void Skipper::conclude_lingering() {
+  constexpr std::size_t kMostLingering = 3;
+  while (!lingering_.empty() && (!lingering_.front()->lingers() || lingering_.size() > kMostLingering)) {
+    if (lingering_.front()->lingers()) lingering_.front()->set_flawed(true);
+    lingering_.front()->report(repeats_);
+    lingering_.pop_front();
+  }
 }
 
 // The engine runs each call's nodes together. Those that it makes on the way, and those that add up a weight's

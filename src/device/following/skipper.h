@@ -51,13 +51,15 @@ class Skipper final : public Backstage, public std::enable_shared_from_this<Skip
 
   void complete(ModelCall& call);
   Lesson* lesson_of(std::uint64_t node);
+  void conclude_lingering();
   void conclude(const std::function<bool(Lesson&)>& is_over);
 
   std::shared_ptr<Chronicle> chronicle_;
   steps::Repeats repeats_;
   std::unique_ptr<Lesson> open_;
   std::int64_t numbers_read_before_ = 0;
-  std::deque<std::unique_ptr<Lesson>> waiting_;  ///< For their backward passes, oldest first.
+  std::deque<std::unique_ptr<Lesson>> waiting_;    ///< For their backward passes, oldest first.
+  std::deque<std::unique_ptr<Lesson>> lingering_;  ///< Until their graphs have gone.
   ska::flat_hash_set<const c10::TensorImpl*> leaves_;
   std::map<std::uint64_t, Reads> reads_;       ///< By place.
   std::map<std::uint64_t, bool> cast_owners_;  ///< Those that autocast has cached, and whether that was skipped.

@@ -125,6 +125,7 @@ class StandIn final : public torch::autograd::Node {
       const Slot slot = learned_bytes >= model.like.bytes ? blocks_->find(learned_bytes) : kNone;
       storages.push_back(slot != kNone ? blocks_->share(slot, model.like) : c10::Storage());
     }
+    for (const Slot slot : script_->lingering) lingering_.push_back(blocks_->share(slot, {}));
     blocks_->clear();
     std::ranges::fill(saved_inputs_, c10::Storage());
     auto storage = storages.begin();
@@ -146,6 +147,7 @@ class StandIn final : public torch::autograd::Node {
   std::weak_ptr<Backstage> backstage_;
   Coaster::PutOff forward_;
   std::vector<c10::Storage> saved_inputs_;
+  std::vector<c10::Storage> lingering_;
   std::vector<std::pair<std::int64_t, TensorModel>> input_models_;
 };
 

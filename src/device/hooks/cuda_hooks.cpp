@@ -29,7 +29,7 @@ struct VirtualHooks final : at::CUDAHooksInterface {
   [[nodiscard]] bool hasCuSOLVER() const override { return true; }
   [[nodiscard]] bool hasCuBLASLt() const override { return true; }
   [[nodiscard]] bool hasPrimaryContext(c10::DeviceIndex device) const override {
-    return device == cuda_device(card_at(device)).index();
+    return device >= 0 && device < cuda_device_count() && card_at(device) < session().job().devices;
   }
 
   [[nodiscard]] c10::DeviceIndex deviceCount() const override { return cuda_device_count(); }

@@ -61,7 +61,9 @@ class VirtualGuard final : public c10::impl::DeviceGuardImplInterface {
   [[nodiscard]] c10::Stream getNewStream(c10::Device device, int priority) const override {
     check_device_exists(device.index());
     const DeviceLock lock;
-    return stream_with(session().device(card_at(device.index())).streams().take_from_pool(priority < 0));
+    const OnCard on_card(card_at(device.index()));
+    session().visits().make_context();
+    return stream_with((current_card() * kStreamsPerCard) + (streams().take_from_pool(priority < 0) % kStreamsPerCard));
   }
   [[nodiscard]] c10::Stream exchangeStream(c10::Stream stream) const override {
     const c10::Stream previous = getStream(stream.device());
@@ -103,6 +105,7 @@ class VirtualGuard final : public c10::impl::DeviceGuardImplInterface {
   void synchronizeStream(const c10::Stream& stream) const override { synchronize(stream_index(stream)); }
   void synchronizeDevice(c10::DeviceIndex device) const override {
     const OnCard on_card(card_at(device));
+    make_cuda_context();
     synchronize(kNone);
   }
 

@@ -12,6 +12,7 @@ namespace {
 void delete_storage(void* context) {
   const std::unique_ptr<VirtualStorage> storage(static_cast<VirtualStorage*>(context));
   const DeviceLock lock;
+  storage->visit.reset();
   if (storage->device != nullptr) storage->device->release(*storage);
 }
 
@@ -29,6 +30,7 @@ class VirtualAllocator final : public c10::DeviceAllocator {
     const DeviceLock lock;
     auto storage = std::make_unique<VirtualStorage>();
     storage->bytes = static_cast<std::int64_t>(bytes);
+    if (is_visiting() && bytes > 0) storage->visit = session().visits().take(storage->bytes);
     current_device().acquire(*storage);
     void* pointer = storage->pointer = next_pointer(storage->bytes);
     return {pointer, storage.release(), delete_storage, cuda_device()};

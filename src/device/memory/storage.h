@@ -68,6 +68,7 @@ struct VirtualStorage {
   std::optional<double> guess;  ///< What unknown elements read as, where the operation that made them knows best.
   Bounds bounds;                ///< Of no account while the values are real.
   SizeMark size_mark;
+  std::shared_ptr<void> visit;  ///< Its block on another rank's card.
 };
 
 /// Pointers lie outside any address space, so that stray code that follows one faults at once. They are not the

@@ -22,10 +22,12 @@ struct RunningCall {
   std::int64_t first_serial = 0;
   Work work{.launches = 0};
   bool has_other_kernels = false;
+  double product_bytes = 0;
   std::string refusal;
 };
 
 thread_local RunningCall* running_call = nullptr;
+thread_local std::optional<Work> stated_work;
 bool has_refused = false;  // A runtime that has failed to start asks the driver nothing more.
 
 driver::Attach attach_function() {
@@ -43,18 +45,30 @@ void forget_tensors_of(const RunningCall& call) {
   }
 }
 
-void note_launch(std::int64_t batch, std::int64_t rows, std::int64_t columns, std::int64_t depth) {
+std::optional<c10::ScalarType> dtype_of(int cuda_type) {
+  static const std::map<int, c10::ScalarType> known = {
+      {0, at::kFloat},     {1, at::kDouble},         {2, at::kHalf},        {3, at::kChar},
+      {14, at::kBFloat16}, {28, at::kFloat8_e4m3fn}, {29, at::kFloat8_e5m2}};
+  return known.contains(cuda_type) ? std::optional(known.at(cuda_type)) : std::nullopt;
+}
+
+void note_launch(const driver::Product& given) {
   const DeviceLock lock;
   if (running_call == nullptr) {
     return recorder().doubt(
         "Compiled code launched a kernel in a call that dryfit did not see, so what it wrote is unknown.");
   }
   Work& work = running_call->work;
-  const MatrixShape product{batch, rows, columns, depth};
+  const MatrixShape product{given.batch, given.rows, given.columns, given.depth};
   ++work.launches;
   work.flops += product.flops();
   running_call->has_other_kernels |= product.flops() == 0;
   if (product.flops() > work.matrix.flops()) std::tie(work.matrix, work.kind) = std::pair(product, KernelKind::matmul);
+  if (const auto dtype = dtype_of(given.type)) {
+    work.arithmetic = arithmetic_for(current_device().gpu(), *dtype, matmul_allows_tf32());
+    const auto elements = given.batch * ((given.depth * (given.rows + given.columns)) + (given.rows * given.columns));
+    running_call->product_bytes += static_cast<double>(elements) * static_cast<double>(c10::elementSize(*dtype));
+  }
   forget_tensors_of(*running_call);
 }
 
@@ -121,8 +135,14 @@ void record_call(const std::string& name, RunningCall& call, std::vector<at::Ten
   const DeviceLock lock;
   if (call.work.launches == 0 && !has_refused) return;
   forget_tensors_of(call);
-  if (call.has_other_kernels || call.work.launches == 0)
+  if (stated_work) {
+    call.work = *stated_work;
+  } else if (call.has_other_kernels || call.work.launches == 0) {
     recorder().assume(fmt::format("Uncounted: any FLOPs in the kernels of {}. Its time is that of its bytes.", name));
+  } else {
+    // Its tensors may include a workspace, which a product hardly touches.
+    std::tie(call.work.bytes_moved, call.work.checked) = std::pair(call.product_bytes, true);
+  }
   call.work.launches = std::max<std::int64_t>(call.work.launches, 1);
   if (call.work.flops == 0) call.work.flops = kUnknownFlops;
   std::erase_if(results, [](const at::Tensor& each) { return storage_of(each) == nullptr; });
@@ -132,6 +152,8 @@ void record_call(const std::string& name, RunningCall& call, std::vector<at::Ten
 }  // namespace
 
 bool has_virtual_driver() { return attach_function() != nullptr; }
+
+void state_work(std::optional<Work> work) { stated_work = std::move(work); }
 
 bool driver_has_refused() { return has_refused; }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "device/hooks/installation.h"
+#include "dryfit/recording.h"
 
 // Compiled extensions, whose host code really runs on the virtual driver.
 namespace dryfit::device {
@@ -16,6 +17,9 @@ bool has_virtual_driver();
 /// Whether some library has asked for what it lacks.
 bool driver_has_refused();
 void install_driver_host(Installation& installation);
+
+/// Until it is taken back, this is the work of this thread's calls of extensions.
+void state_work(std::optional<Work> work);
 
 /// Runs `call`, which returns its results, and records what it launched as one kernel. Throws if it needed something
 /// that the driver lacks.

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "core/gpu/communicators.h"
+#include "device/outside/neighbours.h"
 #include "dryfit/recording.h"
 
 namespace dryfit::device {
@@ -16,12 +18,17 @@ class OutsideLedger {
   [[nodiscard]] std::shared_ptr<void> take(Part part, std::int64_t bytes);
   /// For each collective or message.
   void connect(const Communicators::Group& group, Communicators::Use use);
+  /// Tells the card's other processes what this one holds, and takes in what they do.
+  void follow_neighbours();
+  void join_neighbours(const std::string& file, const std::string& card);
+  void leave_neighbours();
 
  private:
   void change(Part part, std::int64_t bytes);
 
   OutsideMemory now_;
   Communicators communicators_;
+  std::optional<Neighbours> neighbours_;
 };
 
 }  // namespace dryfit::device

@@ -22,6 +22,7 @@ struct PeerLink {
   std::function<void(const std::string& key, const std::string& bytes)> post;
   std::function<Fetched(std::int64_t peer, const std::string& key, bool can_do_without)> fetch;
   std::function<void(std::int64_t)> leave_with;
+  bool runs_roots = false;  ///< The root of a broadcast of a few whole numbers is run too.
 };
 
 void link_peers(PeerLink link);

@@ -52,6 +52,11 @@ bool hear_from_root(const Exchange& exchange, Mailbox& mailbox) {
     mailbox.post(exchange.turn.key, message_of(exchange.inputs));
     return false;
   }
+  // A few whole numbers may be flags or sizes, without which this rank would go another way.
+  constexpr std::int64_t kFewNumbers = 64;
+  const at::Tensor& first = exchange.outputs[0];
+  if (mailbox.link().runs_roots && c10::isIntegralType(first.scalar_type(), true) && first.numel() <= kFewNumbers)
+    mailbox.want({group.ranks.at(root)});
   if (group.is_out_of_step || !mailbox.is_running(group.ranks.at(root))) return false;
   const std::optional<Message> message = hear(exchange, mailbox, group.ranks[root]);
   if (!message) return false;

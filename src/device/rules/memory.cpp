@@ -2,6 +2,7 @@
 
 #include <ATen/EmptyTensor.h>
 
+#include "device/dispatch/execute.h"
 #include "device/rules/rules.h"
 #include "device/session.h"
 
@@ -16,16 +17,24 @@ c10::MemoryFormat format_argument(const c10::IValue& format) {
   return format.toOptional<c10::MemoryFormat>().value_or(c10::MemoryFormat::Contiguous);
 }
 
+// With deterministic algorithms, torch fills what it would leave uninitialised.
+void leave_empty(Call& call, const at::Tensor& made) {
+  call.decomposed();
+  const at::Context& context = at::globalContext();
+  if (!context.deterministicAlgorithms() || !context.deterministicFillUninitializedMemory()) return;
+  if (made.numel() > 0 && !Unrecorded::active())
+    streams().run(signature_of({.name = "fill_", .work = {.checked = true}, .writes = {made}}), Streams::current());
+}
+
 void empty(Call& call) {
   TORCH_CHECK(!call.argument("pin_memory").toOptional<bool>().value_or(false), "Only dense CPU tensors can be pinned");
-  call.output(call.argument("size").toDimVector(), dtype_argument(call),
-              format_argument(call.argument("memory_format")));
-  call.decomposed();
+  leave_empty(call, call.output(call.argument("size").toDimVector(), dtype_argument(call),
+                                format_argument(call.argument("memory_format"))));
 }
 
 void empty_strided(Call& call) {
-  call.output(call.argument("size").toDimVector(), call.argument("stride").toDimVector(), dtype_argument(call));
-  call.decomposed();
+  leave_empty(call, call.output(call.argument("size").toDimVector(), call.argument("stride").toDimVector(),
+                                dtype_argument(call)));
 }
 
 void efficient_zeros(Call& call) {

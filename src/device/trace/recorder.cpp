@@ -160,8 +160,8 @@ void Recorder::add(EventKind kind, Index stream, Index subject, std::int64_t val
   const bool needs_line = kind == EventKind::operation || kind == EventKind::allocate;
   const Site where = needs_line ? site() : Site{current_module(), kNone};
   if (nodes) note_node();
-  recording_.events.push_back(
-      {kind, phase(), stream, subject, where.module, where.source, value, card_of_stream(stream)});
+  recording_.events.push_back({kind, phase(), stream, subject, where.module, where.source, value,
+                               std::min(card_of_stream(stream), static_cast<Index>(recording_.job.devices) - 1)});
 }
 
 void Recorder::note_node() {

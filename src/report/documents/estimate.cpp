@@ -101,6 +101,17 @@ Section top_holders_section(const MemorySummary& memory) {
   return {.title = "Holding most of the peak", .sheet = sheet, .shown = Shown::terminal, .brief = {.headed = false}};
 }
 
+Section card_section(const MemorySummary& memory) {
+  Sheet sheet{{{"part", "part"}, {"bytes", "at its most", Unit::bytes}}};
+  sheet.rows.push_back({"torch's allocator", memory.peak_reserved_bytes});
+  for (const auto& [name, bytes] : parts_outside(memory)) sheet.rows.push_back({name, bytes});
+  return {.id = "card",
+          .title = "All that is on the card",
+          .sheet = std::move(sheet),
+          .shown = Shown::page,
+          .chart = bar_chart("bytes")};
+}
+
 Section facts_section(std::string title) {
   return {.title = std::move(title), .sheet = {{{"fact"}, {"value"}}}, .brief = {.titled = false, .headed = false}};
 }
@@ -226,6 +237,7 @@ Document estimate_document(const Estimate& estimate, bool for_page, bool with_la
   sections.insert(sections.begin(), members_section(estimate));
   std::ranges::copy(check_sections(estimate), std::inserter(sections, sections.begin()));
   if (for_page && memory.peak_allocated_bytes > 0) {
+    sections.push_back(card_section(memory));
     sections.push_back(
         {.id = "tree",
          .title = "What is live at the peak",

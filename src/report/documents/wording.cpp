@@ -29,16 +29,10 @@ std::string describe_failure(const Moment& moment) {
 }
 
 std::string describe_need(const MemorySummary& memory) {
-  std::int64_t context_bytes = memory.context_bytes;
-  std::string others;
-  for (const auto& [bytes, name] : {std::pair(memory.communication_bytes, "NCCL"),
-                                    {memory.graph_bytes, "CUDA graphs"},
-                                    {memory.extension_bytes, "extensions"}}) {
-    if (bytes > 0) others += fmt::format(" + {} {}", format_bytes(bytes), name);
-    context_bytes -= bytes;
-  }
-  return fmt::format("{} ({} reserved + {} CUDA context{})", format_bytes(memory.needed_bytes),
-                     format_bytes(memory.peak_reserved_bytes), format_bytes(context_bytes), others);
+  std::string outside;
+  for (const auto& [name, bytes] : parts_outside(memory)) outside += fmt::format(" + {} {}", format_bytes(bytes), name);
+  return fmt::format("{} ({} reserved{})", format_bytes(memory.needed_bytes), format_bytes(memory.peak_reserved_bytes),
+                     outside);
 }
 
 std::vector<std::string> answer(const Estimate& estimate) {
@@ -75,6 +69,18 @@ std::vector<std::string> answer(const Estimate& estimate) {
 }
 
 }  // namespace
+
+std::vector<std::pair<std::string, std::int64_t>> parts_outside(const MemorySummary& memory) {
+  std::vector<std::pair<std::string, std::int64_t>> parts = {{"CUDA context", memory.context_bytes}};
+  for (const auto& [name, bytes] : {std::pair("NCCL", memory.communication_bytes),
+                                    {"CUDA graphs", memory.graph_bytes},
+                                    {"extensions", memory.extension_bytes},
+                                    {"other processes", memory.other_process_bytes}}) {
+    if (bytes > 0) parts.emplace_back(name, bytes);
+    parts[0].second -= bytes;
+  }
+  return parts;
+}
 
 std::string_view verdict_of(const Estimate& estimate) {
   if (estimate.out_of_memory) return "does-not-fit";

@@ -9,6 +9,8 @@
 namespace dryfit {
 
 /// "batch 64, optimizer adamw"
+/// What is outside the allocator, by name. The CUDA context comes first.
+std::vector<std::pair<std::string, std::int64_t>> parts_outside(const MemorySummary& memory);
 std::string settings_text(const Settings& settings, std::string_view without = "");
 
 /// Names the torch that the figures hold for.

@@ -133,6 +133,12 @@ class Follower:
         is_length_known = not was_shortened or not (
             doubts or self._branches.may_leave_early(self.steps.done + self.chronicle.omitted_steps)
         )
+        if unread := self.process.unread_data:
+            is_length_known = False
+            if self._loaders.explain_new_sizes():
+                doubts.append(
+                    f"The sizes of batches vary, and the part of {unread} that was not read may have larger ones."
+                )
         if self._skipper.has_missed_a_backward_pass():
             doubts.append("A step that was skipped had another backward pass than those that ran. Use --steps all.")
         for doubt in doubts if end in ("finished", "stopped") else ():

@@ -15,6 +15,7 @@ from dryfit import _C
 from dryfit._agent.following.expressions import Expression
 
 _TIMES_RECEDING = 3
+_TESTS_OF_KIND = (isinstance, torch.is_tensor)
 _CONTAINERS = (list, dict, set, collections.deque)
 
 
@@ -48,6 +49,8 @@ class Sighting:
         self._times_receding = 0
 
     def note(self, values: list[Any], *, is_unbroken: bool) -> None:
+        if any(each is test for each in values for test in _TESTS_OF_KIND):
+            values = [None] * len(values)
         takes_lengths = self.expression.only_compares or any(each is len for each in values)
         values = [len(each) if takes_lengths and isinstance(each, _CONTAINERS) else each for each in values]
         before, self._numbers = self._numbers, list(map(_number_in, values))

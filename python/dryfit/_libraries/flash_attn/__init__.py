@@ -1,6 +1,6 @@
 """flash-attn 2 and 3, whether installed, missing, or asked for as a kernel from the Hub.
 
-host_code.py repeats its host code. An installed package reaches that through compiled.py. The other modules stand in
+host_code.py repeats its host code. Without a virtual driver, an installed package reaches that through compiled.py. The other modules stand in
 for the package.
 """
 
@@ -10,7 +10,7 @@ import sys
 import types
 from typing import Any
 
-from dryfit import _C, _errors
+from dryfit import _C, _errors, _rules
 from dryfit._libraries.flash_attn.finder import Finder, fill
 from dryfit._torch import Front
 
@@ -35,7 +35,30 @@ def replace_compiled_module(front: Front, interface: Any) -> None:
     if not found and not _errors.is_ours(interface.__file__):
         raise AttributeError(names[0])
     for name in found:
-        front.patches.set(interface, name, compiled if interface.__package__ == "flash_attn" else compiled.VERSION_3)
+        ours: Any = compiled if interface.__package__ == "flash_attn" else compiled.VERSION_3
+        real = getattr(interface, name)
+        is_compiled = real is not None and not _errors.is_ours(getattr(real, "__file__", None) or "<frozen>")
+        front.patches.set(
+            interface, name, _Installed(front, real, ours) if is_compiled and _C.has_virtual_driver() else ours
+        )
+
+
+class _Installed:
+    """The real host code runs on the virtual driver. Ours only tells its FLOPs."""
+
+    def __init__(self, front: Front, real: Any, ours: Any) -> None:
+        self._gpu, self._real, self._ours = front.gpu, real, ours
+
+    def __getattr__(self, name: str) -> Any:
+        from dryfit._libraries.flash_attn.host_code import last_work
+
+        def call(*args: Any) -> Any:
+            self._gpu.off_the_record(lambda: getattr(self._ours, name)(*args))
+            with _rules.stated_work(last_work[0]):
+                return real(*args)
+
+        real = getattr(self._real, name)
+        return call if hasattr(self._ours, name) else real
 
 
 def serve_torch(front: Front, module: Any) -> None:

@@ -22,6 +22,9 @@ def _floats(*shape: int) -> Tensor:
     return torch.empty(shape, dtype=torch.float32, device="cuda")
 
 
+last_work: list[_C.Work] = []
+
+
 def _lengths(offsets: Tensor | None, longest: int, total: int) -> list[int]:
     """Where the offsets are not known, every sequence is as long as it may be."""
     known = None if offsets is None else _C.known_values(offsets)
@@ -177,6 +180,7 @@ class Attention:
         )
         work.causal, work.backward = self.causal and not self.is_local, is_backward
         work.by_cudnn = self.version == 3  # Like cuDNN's attention, it uses Hopper's wide instructions.
+        last_work[:] = [work]
         _C.record_kernel(f"flash_attn_{self.version}::{'varlen_' * self.is_ragged}{name}", work, reads, writes)
 
 

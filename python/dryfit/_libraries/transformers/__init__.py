@@ -2,15 +2,18 @@
 
 import re
 import sys
+import weakref
 from typing import Any
 
 import torch
 
 from dryfit import _C
+from dryfit._hooks.patches import Patches
 from dryfit._libraries import flash_attn
 from dryfit._tensors import modules_in
 from dryfit._torch import Front
 
+_counted = weakref.WeakKeyDictionary[Any, int]()
 _PASSES_INSPECTED = 2
 _KEEPS_LOGITS = (
     "The Trainer keeps every batch's predictions on the GPU. Reduce them with preprocess_logits_for_metrics, or set "
@@ -97,3 +100,19 @@ def notice_inactive_checkpointing(front: Front, _module: Any) -> None:
                 _C.observe("checkpointing-inactive", _IN_EVAL_MODE, front.modules.index_of(layer))
 
     front.modules.on_model_call.append(inspect_model)
+
+
+def warm_up(front: Front, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """It asks for the free memory only to cap a block that it frees at once."""
+    with Patches() as patches:
+        patches.set(front, "on_free_memory", lambda: None)
+        return original(*args, **kwargs)
+
+
+def count_parameters_once(front: Front, original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The Trainer counts them for each batch, to log its FLOPs. That takes longer than a large model's skipped call."""
+    if args or kwargs != {"exclude_embeddings": True} or not front.steps.backward_passes:
+        return original(model, *args, **kwargs)
+    if model not in _counted:
+        _counted[model] = original(model, **kwargs)
+    return _counted[model]
