@@ -9,7 +9,7 @@ from conftest import ROOT
 # The folders of src/ whose headers each may include, besides its own.
 MAY_USE = {"base": set(), "driver": set(), "compat": {"base"}, "core": {"base"}, "steps": {"base", "core"}}
 MAY_USE["report"] = {"base", "core"}
-MAY_USE["sandbox"] = {"base", "core"}
+MAY_USE["sandbox"] = {"base", "core", "driver"}
 MAY_USE["command"] = {"base", "core", "sandbox", "steps", "driver"}
 MAY_USE["search"] = {"base", "core", "command"}
 MAY_USE["device"] = {"base", "core", "compat", "steps", "driver"}

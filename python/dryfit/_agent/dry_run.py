@@ -1,5 +1,6 @@
 """`dryfit run`, inside one Python process: it opens the virtual GPU once torch is imported."""
 
+import contextlib
 import ctypes
 import os
 import sys
@@ -8,6 +9,7 @@ from typing import Any
 from dryfit._agent import fakes
 from dryfit._agent.supervised import SupervisedProcess
 from dryfit._agent.supervisor import ask
+from dryfit._errors import Error
 from dryfit._hooks import launchers
 
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
@@ -104,6 +106,10 @@ def _open_gpu(process: SupervisedProcess, torch: Any) -> None:
             tried = process.ranks.tried() if process.ranks else []
             ask("result", saved, end=end, failures=failures, ran_out=failures > 0, tried_ranks=tried, **place)
 
+    def share_card() -> None:
+        with contextlib.suppress(Error):  # The report still adds up the peaks of processes that live together.
+            _C.share_card(os.path.join(process.folder, "cards"), _card_of(gpu.job))
+
     def end_step(extends_last: bool) -> None:
         process.begin_work()
         watch.end_step(extends_last)
@@ -112,7 +118,7 @@ def _open_gpu(process: SupervisedProcess, torch: Any) -> None:
 
     process.patches.wrap(torch.cuda, "_lazy_init", initialise_cuda)
     front.steps.on_step_end = end_step
-    process.on_work = lambda: _C.share_card(os.path.join(process.folder, "cards"), _card_of(gpu.job))
+    process.on_work = share_card
     if process.is_working:
         process.on_work()
     process.at_end(leave_results)

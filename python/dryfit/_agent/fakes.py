@@ -6,13 +6,14 @@ import zipfile
 from typing import Any
 
 from dryfit._hooks.process import Process
-from dryfit._libraries.safetensors import hollow
 
 _SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", "model.bin")
 
 
 def _write_weights(path: str) -> None:
     if path.lower().endswith(".safetensors"):
+        from dryfit._libraries.safetensors import hollow
+
         hollow.write(path, {})
         return
     with zipfile.ZipFile(path, "w") as archive:  # As torch.save lays it out.

@@ -58,7 +58,7 @@ class SupervisedProcess(Process):
 
     def begin_work(self) -> None:
         """From now on the command is not over before this process is, and it has failed if this one is killed."""
-        if not self.is_working and not self.is_server:
+        if not (self.is_working or self.is_server or self.is_experiment):
             self.is_working = True
             ask("work", name=_printable(os.path.basename(sys.argv[0])))
             self.on_work()

@@ -234,6 +234,10 @@ _HUB_WRITES = """create_repo delete_repo move_repo update_repo_settings create_b
 _OLD_HUB_WRITES = "upload_large_folder update_repo_visibility"
 _MODEL = "transformers.modeling_utils:PreTrainedModel"
 _FLASH = "transformers.modeling_flash_attention_utils"
+_IN_FILES = ("Food101", "Flowers102", "OxfordIIITPet", "DTD", "ImageNet")
+_DATA_SETS = "MNIST.__init__ CIFAR10.__init__ SVHN.__init__ STL10.__init__ " + " ".join(
+    f"{name}.__{method}__" for name in _IN_FILES for method in ("init", "len", "getitem")
+)
 _MODELS = [
     Library(
         "huggingface_hub",
@@ -321,7 +325,7 @@ _MODELS = [
         "0.26",
         "0.29",
         in_command=[
-            Adapt("torchvision.datasets", "MNIST.__init__ CIFAR10.__init__", "torchvision.stand_in_for_data_sets"),
+            Adapt("torchvision.datasets", _DATA_SETS, "torchvision.stand_in_for_data_sets"),
             Wrap("torchvision.models._api:WeightsEnum", "get_state_dict", "torchvision.get_state_dict"),
         ],
     ),

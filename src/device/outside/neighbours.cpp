@@ -3,11 +3,14 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
+#include <filesystem>
+#include <utility>
 
 #include "dryfit/error.h"
-#include "sandbox/system.h"
 
 namespace dryfit::device {
 
@@ -20,10 +23,12 @@ struct Neighbours::Slot {
 
 Neighbours::Neighbours(const std::string& file, const std::string& card) : process_(::getpid()) {
   constexpr std::size_t kSlots = 128;
-  const sandbox::Descriptor opened(sandbox::checked(::open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600), file));
-  sandbox::checked(::ftruncate(opened.number(), kSlots * sizeof(Slot)), file);
-  void* const mapped = ::mmap(nullptr, kSlots * sizeof(Slot), PROT_READ | PROT_WRITE, MAP_SHARED, opened.number(), 0);
-  sandbox::checked(mapped == MAP_FAILED ? -1 : 0, file);
+  constexpr std::size_t kBytes = kSlots * sizeof(Slot);
+  const int opened = ::open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+  const bool has_room = ::posix_fallocate(opened, 0, kBytes) == 0;
+  void* const mapped = has_room ? ::mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED, opened, 0) : MAP_FAILED;
+  ::close(opened);
+  if (mapped == MAP_FAILED) throw Error(fmt::format("Cannot write {}. Is its disk full?", file));
   slots_ = {static_cast<Slot*>(mapped), kSlots};
   forget_the_dead();
   for (Slot& slot : slots_) {

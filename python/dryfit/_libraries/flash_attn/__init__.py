@@ -1,7 +1,7 @@
 """flash-attn 2 and 3, whether installed, missing, or asked for as a kernel from the Hub.
 
-host_code.py repeats its host code. Without a virtual driver, an installed package reaches that through compiled.py. The other modules stand in
-for the package.
+host_code.py repeats its host code. Without a virtual driver, an installed package reaches that through compiled.py.
+The other modules stand in for the package.
 """
 
 import importlib
