@@ -135,7 +135,7 @@ class Follower:
         )
         if unread := self.process.unread_data:
             is_length_known = False
-            if self._loaders.explain_new_sizes():
+            if self._skipper.last_new_sizes():
                 doubts.append(
                     f"The sizes of batches vary, and the part of {unread} that was not read may have larger ones."
                 )
