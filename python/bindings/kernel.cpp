@@ -1,6 +1,7 @@
 #include "dryfit/kernel.h"
 
 #include <c10/util/overloaded.h>
+#include <torch/csrc/autograd/python_variable.h>
 
 #include "bindings.h"
 #include "device/outside/extensions.h"
@@ -36,6 +37,30 @@ Rule python_rule(py::object apply) {
   }};
 }
 
+/// Python's `tensors_in` is slow, so it is asked only about what is no tensor, number or tuple.
+void collect_virtual(const py::handle& value, const py::function& tensors_in, std::vector<at::Tensor>& found) {
+  if (THPVariable_Check(value.ptr())) {
+    if (is_virtual(THPVariable_Unpack(value.ptr()))) found.push_back(THPVariable_Unpack(value.ptr()));
+  } else if (!value.is_none() && !PyLong_Check(value.ptr()) && !PyFloat_Check(value.ptr())) {
+    const auto parts = PyTuple_CheckExact(value.ptr()) ? py::reinterpret_borrow<py::object>(value) : tensors_in(value);
+    for (const py::handle each : parts) collect_virtual(each, tensors_in, found);
+  }
+}
+
+py::object call_from_python(const std::string& name, const py::function& function, const py::tuple& args,
+                            const py::dict& kwargs, const py::function& tensors_in) {
+  std::vector<at::Tensor> arguments;
+  collect_virtual(args, tensors_in, arguments);
+  if (!kwargs.empty()) collect_virtual(kwargs, tensors_in, arguments);
+  py::object result;
+  device::call_extension(name, arguments, [&] {
+    std::vector<at::Tensor> results;
+    collect_virtual(result = function(*args, **kwargs), tensors_in, results);
+    return results;
+  });
+  return result;
+}
+
 }  // namespace
 
 void bind_kernel(py::module_& module) {
@@ -66,10 +91,7 @@ void bind_kernel(py::module_& module) {
   });
   module.def("has_virtual_driver", device::has_virtual_driver);
   module.def("state_work", device::state_work);
-  module.def("call_extension",
-             [](const std::string& name, const std::vector<at::Tensor>& arguments, const py::function& call) {
-               device::call_extension(name, arguments, [&] { return call().cast<std::vector<at::Tensor>>(); });
-             });
+  module.def("call_extension", call_from_python);
   module.def("connect_cards", [](std::int64_t cards) {
     const device::DeviceLock lock;
     device::session().outside().connect({"the process's cards", cards}, Communicators::Use::ring);

@@ -152,18 +152,6 @@ def stated_work(work: _C.Work) -> Iterator[None]:
         _C.state_work(None)
 
 
-def run_host_code(name: str, call: Callable[[], Any], arguments: Any) -> Any:
-    """Really runs a function of a compiled extension, on the virtual driver."""
-    results = []
-
-    def run() -> list[torch.Tensor]:
-        results.append(call())
-        return list(tensors_in(results))
-
-    _C.call_extension(name, [each for each in tensors_in(arguments) if _C.is_virtual(each)], run)
-    return results.pop()
-
-
 def run_raw_kernel(origin: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Runs the rule of a compiled extension's kernel."""
     if (rule := _find_rule(name, name)) is None:

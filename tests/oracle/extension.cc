@@ -21,6 +21,11 @@ at::Tensor scan(const at::Tensor& input) {
   return at::empty_like(input);
 }
 
+at::Tensor activate(const at::Tensor& input) {
+  launch(nullptr);
+  return at::empty_like(input);
+}
+
 std::int64_t count(const at::Tensor& input) {
   const at::Tensor found = at::zeros({}, input.options().dtype(at::kLong));
   launch(nullptr);
@@ -47,10 +52,12 @@ extern "C" int fill(float* target) { return cudaMemsetAsync(target, 0, 4, nullpt
 TORCH_LIBRARY(extension, library) {
   library.def("scan(Tensor input) -> Tensor");
   library.impl("scan", c10::kCUDA, scan);
+  library.def("activate(Tensor input) -> Tensor");
+  library.impl("activate", c10::kCUDA, activate);
 }
 
 PYBIND11_MODULE(extension, module) {
-  module.def("scan", scan).def("count", count).def("multiply", multiply);
+  module.def("scan", scan).def("activate", activate).def("count", count).def("multiply", multiply);
   module.def("unknown", [] { C10_CUDA_CHECK(cudaDeviceSetLimit(cudaLimitStackSize, 1)); });
   py::class_<Plan>(module, "Plan").def(py::init<std::size_t>()).def("scan", [](Plan&, const at::Tensor& input) {
     return scan(input);

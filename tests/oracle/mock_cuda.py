@@ -20,6 +20,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -50,6 +51,29 @@ def available() -> bool:
         return False
     uses_cuda = any(requirement.startswith("nvidia-cudnn-cu13") for requirement in requirements)
     return uses_cuda and has_headers and shutil.which(COMPILER) is not None
+
+
+def build_extension(folder):
+    """Compiles extension.cc into the folder, and returns that."""
+
+    import torch
+
+    package = Path(torch.__file__).parent
+    headers = [package / "include", sysconfig.get_path("include"), *_header_folders()]
+    libraries = [
+        package / f"lib/lib{name}.so" for name in ("c10", "c10_cuda", "torch_cpu", "torch_cuda", "torch_python")
+    ]
+    libraries += [package.parent / f"nvidia/cu13/lib/lib{name}.so.13" for name in ("cudart", "cublas")]
+    options = [
+        "-std=c++20",
+        "-shared",
+        "-fPIC",
+        *(f"-isystem{each}" for each in headers),
+        "-o",
+        folder / "extension.so",
+    ]
+    subprocess.run(["g++", "-O1", *options, Path(__file__).with_name("extension.cc"), *libraries], check=True)
+    return folder
 
 
 def run(

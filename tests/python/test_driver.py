@@ -1,14 +1,11 @@
 """The virtual driver: extensions' host code, NVML and nvidia-smi. The oracle runs the same code on the mock."""
 
 import subprocess
-import sysconfig
 import textwrap
-from pathlib import Path
 
 import mock_cuda
 import pytest
 import torch
-from conftest import ROOT
 from dry_runs import dry  # noqa: F401
 
 import dryfit
@@ -21,23 +18,7 @@ START = "import ctypes, torch, extension\nx = torch.ones(1000, 1000, device='cud
 def built(tmp_path_factory):
     if not mock_cuda.available():
         pytest.skip("It needs the headers of a CUDA build of torch.")
-    folder, package = tmp_path_factory.mktemp("extension"), Path(torch.__file__).parent
-    headers = [package / "include", sysconfig.get_path("include"), *mock_cuda._header_folders()]
-    nvidia = package.parent / "nvidia/cu13/lib"
-    libraries = [
-        package / f"lib/lib{name}.so" for name in ("c10", "c10_cuda", "torch_cpu", "torch_cuda", "torch_python")
-    ]
-    libraries += [nvidia / "libcudart.so.13", nvidia / "libcublas.so.13"]
-    options = [
-        "-std=c++20",
-        "-shared",
-        "-fPIC",
-        *(f"-isystem{each}" for each in headers),
-        "-o",
-        folder / "extension.so",
-    ]
-    subprocess.run(["g++", *options, ROOT / "tests/oracle/extension.cc", *libraries], check=True)
-    return folder
+    return mock_cuda.build_extension(tmp_path_factory.mktemp("extension"))
 
 
 @pytest.fixture

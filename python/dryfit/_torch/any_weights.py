@@ -50,13 +50,14 @@ def install(process: Process, front: Front) -> None:
         return AnyWeights()
 
     def load_state_dict(original: Any, model: nn.Module, /, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
-        if not process.has_made_up_weights or len(state_dict):
+        if not process.has_made_up_weights or (len(state_dict) and not isinstance(state_dict, AnyWeights)):
             return original(model, state_dict, *args, **kwargs)
         made: dict[int, torch.Tensor] = {}
         weights = model.state_dict(keep_vars=True)
         for name, own in weights.items():
-            if isinstance(own, torch.Tensor) and not nn.parameter.is_lazy(own):
+            if name not in state_dict and isinstance(own, torch.Tensor) and not nn.parameter.is_lazy(own):
                 weights[name] = made[id(own)] = made[id(own)] if id(own) in made else _weight_like(own, places[0])
+        weights.update(state_dict)  # The script may have added real ones.
         if isinstance(state_dict, AnyWeights):  # Like a real checkpoint's, they live for as long as it does.
             vars(state_dict).setdefault("loaded", []).append(weights)
         return original(model, weights, *args, **kwargs)

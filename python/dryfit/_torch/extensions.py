@@ -50,7 +50,7 @@ def _catch_extensions(patches: Patches, imports: ImportHooks) -> None:
     def guarded(name: str, function: Any) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
             if _C.has_virtual_driver() and not _rules.has_rule(name):
-                return _rules.run_host_code(name, lambda: function(*args, **kwargs), (args, kwargs))
+                return _C.call_extension(name, function, args, kwargs, tensors_in)
             if any(map(_C.is_virtual, tensors_in((args, kwargs)))):
                 return _rules.run_raw_kernel("CUDA", name, args, kwargs)
             return function(*args, **kwargs)

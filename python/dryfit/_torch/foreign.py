@@ -10,6 +10,7 @@ import torch
 
 from dryfit import _C, _rules
 from dryfit._hooks.patches import Patches
+from dryfit._tensors import tensors_in
 from dryfit._torch.extensions import links_cuda
 
 # As in src/driver/contract.h. No real memory can lie there.
@@ -47,7 +48,9 @@ def install(patches: Patches) -> None:
             return call_for_real(function, *args, **kwargs)
         given = with_tensors(args, sys._getframe(1))
         if runs:
-            return _rules.run_host_code(name, lambda: call_for_real(function, *args, **kwargs), given)
+            return _C.call_extension(
+                name, lambda *_: call_for_real(function, *args, **kwargs), tuple(given), {}, tensors_in
+            )
         result = _rules.run_raw_kernel("ctypes", name, given, kwargs)
         return 0 if result is None and function.restype else result  # C says "no error" with 0.
 

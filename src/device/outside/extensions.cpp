@@ -131,14 +131,23 @@ constexpr driver::Host kHost = {
         },
     .refuse = note_refusal};
 
+/// The extensions whose uncounted FLOPs have been noted.
+std::unordered_map<std::string, bool>& uncounted() {
+  static std::unordered_map<std::string, bool> names;
+  return names;
+}
+
 void record_call(const std::string& name, RunningCall& call, std::vector<at::Tensor> results) {
   const DeviceLock lock;
   if (call.work.launches == 0 && !has_refused) return;
   forget_tensors_of(call);
+  recorder().enter_operation(kNone);  // So the line is looked for once.
+  const auto leave = c10::make_scope_exit([] { recorder().leave_operation(); });
   if (stated_work) {
     call.work = *stated_work;
   } else if (call.has_other_kernels || call.work.launches == 0) {
-    recorder().assume(fmt::format("Uncounted: any FLOPs in the kernels of {}. Its time is that of its bytes.", name));
+    if (!std::exchange(uncounted()[name], true))
+      recorder().assume(fmt::format("Uncounted: any FLOPs in the kernels of {}. Its time is that of its bytes.", name));
   } else {
     // Its tensors may include a workspace, which a product hardly touches.
     std::tie(call.work.bytes_moved, call.work.checked) = std::pair(call.product_bytes, true);
@@ -159,6 +168,7 @@ bool driver_has_refused() { return has_refused; }
 
 void install_driver_host(Installation& installation) {
   if (!has_virtual_driver()) return;
+  uncounted().clear();
   attach_function()(&kHost);
   installation.on_removal([] { attach_function()(nullptr); });
 }

@@ -38,8 +38,10 @@ Index Recorder::intern_tensor(c10::ScalarType dtype, c10::IntArrayRef sizes) {
 }
 
 Index Recorder::intern_signature(Signature signature) {
-  std::string key = fmt::format("{} {} {} {}", signature.name, fmt::join(signature.inputs, ","), signature.work.flops,
-                                signature.work.bytes_moved);
+  std::string key = signature.name;
+  key.append(reinterpret_cast<const char*>(signature.inputs.data()), signature.inputs.size() * sizeof(Index));
+  for (const double amount : {signature.work.flops, signature.work.bytes_moved})
+    key.append(reinterpret_cast<const char*>(&amount), sizeof amount);
   for (auto [next, end] = signatures_.equal_range(key); next != end; ++next) {
     if (recording_.signatures[next->second] == signature) return next->second;
   }
