@@ -47,7 +47,7 @@ EXAMPLES = {
     "torchtune": Example(
         "torchtune==0.6.1 torchao==0.14.*",
         "torchtune._cli.tune",
-        """--gpu a100-80gb --fake Llama-3-8B=weights --fake yahma/alpaca-cleaned=instructions:count=5000,tokens=256
+        """--gpu a100-80gb --fake Llama-3-8B=weights --fake yahma/alpaca-cleaned=instructions:count=2000,tokens=256
         tune run lora_finetune_single_device --config llama3_1/8B_lora_single_device
         tokenizer.path=Llama-3-8B/original/tokenizer.model checkpointer.checkpoint_dir=Llama-3-8B""",
     ),

@@ -359,6 +359,12 @@ _TRAINERS = [
         savers=[Saver("accelerate.accelerator:Accelerator", "save_state save_model")],
     ),
     Library("axolotl", "0.19", "0.21", environment={"AXOLOTL_DO_NOT_TRACK": "1"}),
+    Library(
+        "torchtune",
+        "0.6",
+        "0.6",
+        in_command=[Wrap("torchtune.training:FullModelHFCheckpointer", "load_checkpoint", "torchtune.load_checkpoint")],
+    ),
     Library("unsloth", "2026.10", "2026.10", environment={"UNSLOTH_DISABLE_STATISTICS": "1"}),
     Library(
         "lightning",

@@ -62,6 +62,12 @@ class HostKernel final : public c10::OperatorKernel {
     if (can_be_seen && inputs.worst != Contents::known) note_made_up_value();
     note_optimizers_work(arguments);
     const auto taint = [&](const at::Tensor& tensor) { set_host_contents(tensor, *inputs.worst); };
+    // Two thin matrices make a large one, as when LoRA's adapters are merged.
+    if (operation_.name == "mm" && inputs.worst >= Contents::unknown) {
+      const auto [left, right] = std::pair(arguments[0].toTensor(), arguments[1].toTensor());
+      inputs.has_large_unknown |=
+          left.dim() == 2 && right.dim() == 2 && left.size(0) * right.size(1) >= kLargeHostBytes;
+    }
     if (std::optional<Stack> results = inputs.has_large_unknown ? without_computing(arguments) : std::nullopt) {
       torch::jit::drop(*stack, count);
       stack->insert(stack->end(), results->begin(), results->end());

@@ -146,7 +146,8 @@ Lesson* Skipper::lesson_of(std::uint64_t node) {
 
 void Skipper::begin_backward(std::span<const at::Tensor> roots, bool is_plain) {
   const DeviceLock lock;
-  if (open_) open_->set_flawed();
+  // A call may take gradients for its own use, as a loss that works in chunks does.
+  if (open_ && is_plain) open_->set_flawed();
   if (waiting_.empty() || open_) return;
   ska::flat_hash_set<const torch::autograd::Node*> seen;
   std::vector<const torch::autograd::Node*> next;
