@@ -208,7 +208,8 @@ void Chronicle::finish(bool has_ended, bool is_length_known, std::optional<LookA
   if (!look_ahead) return;
   constexpr double kMostSteps = 1e15;
   const double real_steps = now().steps + (has_ended ? 0 : steps_left_.value_or(0));
-  const bool has_length = (has_ended || steps_left_) && loops_.knows_what_was_left_out();
+  // Once a loop was cut, others may stand still, and their pace says nothing of what is left.
+  const bool has_length = (has_ended || (steps_left_ && omitted_steps_ == 0)) && loops_.knows_what_was_left_out();
   look_ahead->real_steps = has_length ? std::llround(std::min(real_steps, kMostSteps)) : 0;
   look_ahead->validated = course.validations > 0;
   look_ahead->reached_end = has_ended;

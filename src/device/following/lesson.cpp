@@ -7,6 +7,11 @@
 #include "device/session.h"
 
 namespace dryfit::device {
+namespace {
+
+constexpr std::int64_t kTinyBytes = 512;  // The allocator's smallest block.
+
+}  // namespace
 
 Lesson::Held Lesson::Held::of(const at::Tensor& tensor) {
   const VirtualStorage* storage = tensor.defined() ? storage_of(local_part(tensor)) : nullptr;
@@ -47,7 +52,11 @@ void Lesson::write_foreign_free(Tape& tape, const Event& event) {
   const auto is_it = [&](const std::optional<Held>& held) { return held && held->allocation == event.subject; };
   const auto input = std::ranges::find_if(inputs_, is_it);
   if (!is_reached()) {
-    if (!std::ranges::any_of(gradients_before_, is_it)) set_flawed();
+    if (!std::ranges::any_of(gradients_before_, is_it)) {
+      recorder().recording().allocations[event.subject].requested_bytes <= kTinyBytes ? void(++tiny_blocks_freed_)
+                                                                                      : set_flawed();
+      return;
+    }
     if (tape.moves.empty() || tape.moves.back().kind != Move::Kind::clear_gradients)
       tape.moves.push_back({.kind = Move::Kind::clear_gradients, .event = event});
   } else if (input != inputs_.end()) {
@@ -159,8 +168,10 @@ std::vector<Slot> Lesson::blocks_left_behind() const {
   for (const Script::Result& result : script_->results) expected.insert(result.model.slot);
   for (const Script::Gradient& gradient : script_->gradients) expected.insert(gradient.model.slot);
   std::vector<Slot> left;
+  int replaced = tiny_blocks_freed_;
   for (const auto& [allocation, slot] : live_slots_) {
-    if (made_[slot].is_alive() && expected.count(slot) == 0) left.push_back(slot);
+    if (!made_[slot].is_alive() || expected.count(slot) > 0) continue;
+    if (script_->blocks[slot].requested_bytes > kTinyBytes || replaced-- <= 0) left.push_back(slot);
   }
   return left;
 }

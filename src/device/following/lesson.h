@@ -86,6 +86,7 @@ class Lesson {
   std::vector<std::optional<Held>> gradients_before_;
   ska::flat_hash_set<const c10::TensorImpl*> own_leaves_;
   bool may_linger_ = false;
+  int tiny_blocks_freed_ = 0;  ///< Of those that it did not make. It may leave as many, as a cache of lengths does.
 };
 
 }  // namespace dryfit::device
