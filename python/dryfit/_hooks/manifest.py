@@ -358,6 +358,12 @@ _TRAINERS = [
         ],
         savers=[Saver("accelerate.accelerator:Accelerator", "save_state save_model")],
     ),
+    Library(
+        "megatron",
+        "0.19",
+        "0.20",
+        on_gpu=[Wrap("megatron.core.dist_checkpointing.serialization", "save", "megatron.skip_saving")],
+    ),
     Library("axolotl", "0.19", "0.21", environment={"AXOLOTL_DO_NOT_TRACK": "1"}),
     Library(
         "torchtune",
