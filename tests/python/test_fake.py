@@ -145,6 +145,7 @@ def test_a_loader_starts_no_more_workers_than_the_host_has_cores(dry):
         ("raise ValueError('The file out/last.pth does not exist.')", "--fake out/last.pth=weights"),
         ("open('rows.jsonl')", "--fake rows.jsonl=text"),
         ("open('config.yaml')", None),
+        ("import ctypes; ctypes.CDLL('/no/such/libfast.so')", None),
     ],
 )
 def test_a_missing_file_gets_the_option_that_would_supply_it(dry, line, advice):

@@ -23,7 +23,7 @@ _PATH = re.compile(r"""['"`]([^'"`\s]+)['"`]|([\w.~-]*/[\w./=-]+)""")
 def _missing_path(error: BaseException) -> str | None:
     if isinstance(error, FileNotFoundError) and isinstance(error.filename, str | bytes | os.PathLike):
         return os.fsdecode(error.filename)
-    text = str(error)[:2000]
+    text = "" if isinstance(error, ImportError) or ".so" in str(error) else str(error)[:2000]
     if not isinstance(error, FileNotFoundError) and not _SAYS_MISSING.search(text):
         return None
     paths = (quoted or bare.rstrip(".") for quoted, bare in _PATH.findall(re.sub(r"\w+://\S+", "", text)))
