@@ -38,6 +38,17 @@ void multiply(const at::Tensor& square) {
               nullptr, side, nullptr, nullptr, side);
 }
 
+void multiply_with_lt(const at::Tensor& /*operands*/) {
+  cublasLtMatrixLayout_t left = nullptr;
+  cublasLtMatrixLayout_t result = nullptr;
+  cublasLtMatrixLayoutCreate(&left, CUDA_R_16BF, 30, 10, 30);  // It is transposed.
+  cublasLtMatrixLayoutCreate(&result, CUDA_R_16BF, 10, 20, 10);
+  cublasLtMatmul(nullptr, nullptr, nullptr, nullptr, left, nullptr, nullptr, nullptr, nullptr, result, nullptr, result,
+                 nullptr, nullptr, 0, nullptr);
+  cublasLtMatrixLayoutDestroy(left);
+  cublasLtMatrixLayoutDestroy(result);
+}
+
 struct Plan {
   explicit Plan(std::size_t bytes) { C10_CUDA_CHECK(cudaMalloc(&buffer, bytes)); }
   Plan(const Plan&) = delete;
@@ -58,6 +69,7 @@ TORCH_LIBRARY(extension, library) {
 
 PYBIND11_MODULE(extension, module) {
   module.def("scan", scan).def("activate", activate).def("count", count).def("multiply", multiply);
+  module.def("multiply_with_lt", multiply_with_lt);
   module.def("unknown", [] { C10_CUDA_CHECK(cudaDeviceSetLimit(cudaLimitStackSize, 1)); });
   py::class_<Plan>(module, "Plan").def(py::init<std::size_t>()).def("scan", [](Plan&, const at::Tensor& input) {
     return scan(input);

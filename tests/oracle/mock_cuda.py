@@ -63,7 +63,7 @@ def build_extension(folder):
     libraries = [
         package / f"lib/lib{name}.so" for name in ("c10", "c10_cuda", "torch_cpu", "torch_cuda", "torch_python")
     ]
-    libraries += [package.parent / f"nvidia/cu13/lib/lib{name}.so.13" for name in ("cudart", "cublas")]
+    libraries += [package.parent / f"nvidia/cu13/lib/lib{name}.so.13" for name in ("cudart", "cublas", "cublasLt")]
     options = [
         "-std=c++20",
         "-shared",

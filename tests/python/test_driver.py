@@ -111,3 +111,24 @@ def test_a_card_that_this_torch_cannot_run_on_is_a_doubt(dry):
     dry.write("train.py", "import torch\ntorch.ones(1).cuda()")
     is_built_for_it = not torch.backends.cuda.is_built() or "sm_60" in torch._C._cuda_getArchFlags()
     assert dry.report("--gpu", "p100-16gb-pcie", "train.py")["verdict"] == ("fits" if is_built_for_it else "unsure")
+
+
+def test_cublaslt_gives_its_flops_and_a_library_that_is_opened_by_hand_reaches_the_driver(run):
+    body = """
+    extension.multiply_with_lt(x)
+    count = ctypes.c_int()
+    assert ctypes.CDLL("libcudart.so.13").cudaGetDeviceCount(ctypes.byref(count)) == 0 and count.value == 1
+    """
+    report = run(body)
+    assert (report["verdict"], report["flops"]["forward"]) == ("fits", 2 * 10 * 20 * 30)
+
+
+def test_a_fallback_for_an_extension_that_does_not_compile_is_named(dry):
+    script = """
+    import contextlib, torch.utils.cpp_extension
+    with contextlib.suppress(Exception):
+        torch.utils.cpp_extension.load("fused_bias", ["missing.cpp"])
+    torch.ones(1).cuda()
+    """
+    dry.write("train.py", script)
+    assert "fused_bias could not be compiled here" in " ".join(dry.report("train.py")["assumptions"])

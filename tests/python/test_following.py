@@ -291,6 +291,18 @@ from torch.utils.checkpoint import checkpoint
 def step(rows):
     checkpoint(model, torch.ones(rows, 1).cuda(), use_reentrant=False).sum().backward()
     optimizer.step(); optimizer.zero_grad()""",
+    "reentrant": """
+import functools
+from torch.utils.checkpoint import checkpoint
+class Block(nn.Module):
+    def __init__(self): super().__init__(); self.inner = model
+    def forward(self, x):
+        self.lengths = torch.ones(3, device="cuda")  # A cache that each call replaces.
+        scaled = functools.partial(lambda scale, x: self.inner(x) * scale.sum(), torch.ones(1 << 20, device="cuda"))
+        return checkpoint(scaled, (x + 1).requires_grad_(), use_reentrant=True).sum()
+block = Block()
+def step(rows):
+    loss = block(torch.ones(rows, 1).cuda()); loss.backward(); optimizer.step(); optimizer.zero_grad()""",
     "generate": """
 import transformers
 config = transformers.LlamaConfig(vocab_size=99, hidden_size=64, num_hidden_layers=1)

@@ -51,3 +51,18 @@ def test_buffers_that_are_a_kv_cache_are_named():
         layer.register_buffer("k_cache", torch.zeros(512, 512))
         layer.cuda()(torch.ones(4, device="cuda"))
     assert holders(gpu)["buffers: float32 512x512 in the KV cache"] == MIB
+
+
+def test_master_weights_are_the_optimizers_and_are_not_counted_twice():
+    with dryfit.virtual_gpu() as gpu:
+        model = nn.Linear(4096, 4096, bias=False, device="cuda", dtype=torch.bfloat16)
+        master, model.weight.main_grad = model.weight.detach().float(), torch.zeros(4096, 4096, device="cuda")
+        optimizer = torch.optim.SGD([master])
+        for _ in range(2):
+            model(torch.ones(8, 4096, device="cuda", dtype=torch.bfloat16)).sum().backward()
+            master.grad, model.weight.grad = model.weight.main_grad.add_(model.weight.grad), None
+            optimizer.step()
+    estimate = gpu.estimate()
+    held = estimate.memory.at_peak_bytes
+    assert (estimate.model.parameters, held.parameters, held.optimizer) == (4096**2, 32 * MIB, 64 * MIB)
+    assert held.gradients >= 64 * MIB

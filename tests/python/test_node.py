@@ -110,3 +110,12 @@ def test_a_shared_tensor_is_held_once_until_its_receiver_lets_go(dry):
 tasks.put(0); done.get(); torch.cuda.ipc_collect(); assert torch.cuda.memory_allocated() == 0"""
     report = with_child(dry, child, parent)
     assert (report["verdict"], report["memory"]["needed_bytes"]) == ("fits", 2 * CONTEXT + 9 * GIB)
+
+
+def test_a_chosen_rank_gets_what_rank_zero_prepares_and_broadcasts(dry):
+    after = """flag = torch.tensor([7 if local == 0 else 0], device="cuda")
+if local == 0: open("prepared", "w").close()
+torch.distributed.barrier(); open("prepared").close()
+torch.distributed.broadcast(flag, 0); print("heard", flag.item())"""
+    report = job(dry, "--world-size", "4", "--rank", "3", after=after)
+    assert "heard 7" in report["output"] and report["verdict"] == "fits"

@@ -142,3 +142,13 @@ def test_groups_of_an_uneven_width_take_the_published_time_with_the_channels_las
         model(images)
         end.record()
         assert start.elapsed_time(end) == pytest.approx(131.6, rel=0.12)
+
+
+def test_deterministic_algorithms_fill_each_empty_tensor():
+    torch.use_deterministic_algorithms(True)
+    try:
+        with dryfit.virtual_gpu() as gpu:
+            torch.empty(1 << 30, dtype=torch.uint8, device="cuda")
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert gpu.estimate().time.step_seconds > (1 << 30) / gpu.gpu.memory_bandwidth_bytes_per_second
