@@ -8,7 +8,6 @@
 #include <fstream>
 #include <sstream>
 
-#include "base/files.h"
 #include "base/text.h"
 #include "command/slurm.h"
 #include "dryfit/error.h"
@@ -60,8 +59,7 @@ Words interpreter_of(const fs::path& file, const fs::path& python) {
 
 /// Slurm runs a copy of the file too. A login shell would put the cluster's own srun before ours.
 Words batch_program(const Words& words, const fs::path& python) {
-  std::string text = read_text_file(words[0]);
-  std::erase(text, '\r');
+  const std::string text = batch_script_text(words[0]);
   const std::string first(first_line(text));
   if (first.starts_with("#!") && first.find("python") != std::string::npos) return joined({python}, words);
   std::istringstream given(first.starts_with("#!") ? first.substr(2) : find_program("bash", python));

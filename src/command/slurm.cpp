@@ -159,13 +159,19 @@ Variables SlurmJob::variables() const {
   return all;
 }
 
+std::string batch_script_text(const std::filesystem::path& file) {
+  std::string text = read_text_file(file);
+  text.find('\n') == std::string::npos ? void(std::ranges::replace(text, '\r', '\n')) : void(std::erase(text, '\r'));
+  return text;
+}
+
 std::optional<SlurmJob> read_batch_script(const std::vector<std::string>& words) {
   const std::filesystem::path file = words.empty() ? "" : words[0];
   const std::string text = script_text(file);
   bool is_batch_script = !text.empty() && (file.extension() == ".sbatch" || file.extension() == ".slurm");
   if (!is_batch_script && text.find("#SBATCH") == std::string::npos) return std::nullopt;
   SlurmJob job({{"SLURM_JOB_NAME", file.filename()}});
-  std::istringstream lines(read_text_file(file));
+  std::istringstream lines(batch_script_text(file));
   // Slurm reads them up to the first command.
   for (std::string line; std::getline(lines, line) && (trim(line).empty() || trim(line).starts_with('#'));) {
     if (!line.starts_with("#SBATCH")) continue;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
@@ -33,6 +34,9 @@ class SlurmJob {
 
   Variables asked_;
 };
+
+/// With Unix's line endings, whichever it was saved with.
+std::string batch_script_text(const std::filesystem::path& file);
 
 /// No value unless the command is a file with #SBATCH lines, or one that is named like such a file.
 std::optional<SlurmJob> read_batch_script(const std::vector<std::string>& words);
