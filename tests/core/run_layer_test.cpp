@@ -91,12 +91,12 @@ class JobOfRanks : public testing::Test {
   }
   Json want(const std::vector<int>& ranks) { return ask(Request::want, {{"ranks", ranks}})->value().fields; }
 
-  command::RankHub hub_{0, Json::array({"even", "odd"}), std::nullopt};
+  command::RankHub hub_{0, Json::array({"even", "odd"}), "outputs", /*shows_output=*/true};
 };
 
 TEST_F(JobOfRanks, EachStartsOnceAndTheServerEndsAfterTheLast) {
-  EXPECT_EQ(want({0, 3})["starts_server"], true);
-  EXPECT_EQ(want({3})["starts_server"], false);
+  EXPECT_EQ(want({0, 3})["allowed"], true);
+  EXPECT_EQ(want({3})["allowed"], true);
   EXPECT_EQ(ask(Request::next_task, Json::object())->value().fields["task"]["program"], "odd");
   const Answer next = ask(Request::next_task, Json::object());
   hub_.end(0, "finished");
@@ -121,6 +121,13 @@ TEST_F(JobOfRanks, AFetchWaitsForThePostOrThePeersEnd) {
   EXPECT_EQ(early->value().payload, "values");
   EXPECT_EQ(fetch(4, 1)->value().payload, "values");
   EXPECT_EQ(vain->value().fields["has_ended"], true);
+}
+
+TEST_F(JobOfRanks, AProbeIsUnknownToTheRanksAndWaitsForNone) {
+  ask(Request::probe, {{"peer", 1}, {"seconds", 60}});
+  EXPECT_EQ(ask(Request::next_task, Json::object())->value().fields["task"]["rank"], 1);
+  EXPECT_EQ(ask(Request::running, Json::object())->value().fields["ranks"], Json::array({0}));
+  EXPECT_EQ(fetch(-1, 0, true)->value().fields["found"], false);
 }
 
 TEST_F(JobOfRanks, InACircleOnlyTheOneThatCanDoWithoutGivesUp) {

@@ -173,7 +173,12 @@ class OtherRanks:
         sys.modules["dryfit._C"].begin_on_first_card()
         signal.alarm(seconds)
         calls = iter(range(_MOST_CALLS_PROBED))
-        self._front.modules.on_model_call.append(lambda *_: next(calls, None) is None and os._exit(0))
+
+        def count_call(*_call: object) -> None:
+            if next(calls, None) is None:
+                os._exit(0)
+
+        self._front.modules.on_model_call.append(count_call)
 
     def _join(self) -> None:
         if not self._is_first or self._linked_in:
