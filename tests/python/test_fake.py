@@ -39,6 +39,11 @@ def test_images_are_found_wherever_they_are_asked_for_and_only_in_the_run(sandbo
     assert not list((sandbox.folder / "val").iterdir()) and not report["files"]["held_back"]
 
 
+def test_a_link_to_data_on_another_machine_leads_to_the_made_up_files(sandbox):
+    (sandbox.folder / "data").symlink_to("/no-such-scratch/sets")
+    run(sandbox, "assert len(open('data/rows.txt').readlines()) == 1000", "data/rows.txt=text")
+
+
 def test_a_million_images_are_a_few_thousand_links(dry):
     script = """
     import os

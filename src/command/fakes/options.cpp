@@ -96,6 +96,17 @@ void check_place(const Fake& fake) {
     throw UsageError(fmt::format("{} is no folder. Name another path.", printable(above.string())));
 }
 
+/// A link may lead to data on another machine. The made-up files go where it points.
+std::filesystem::path without_links(const std::filesystem::path& given) {
+  std::filesystem::path path;
+  for (const std::filesystem::path& name : std::filesystem::absolute(given)) {
+    if (!name.empty()) path = std::filesystem::weakly_canonical(path / name);
+    if (sandbox::type_of(path) == std::filesystem::file_type::symlink)
+      path = without_links(path.parent_path() / std::filesystem::read_symlink(path));
+  }
+  return path.has_filename() ? path : path.parent_path();
+}
+
 Fake parse_fake(const std::string& text) {
   // A path may hold an equals sign or a colon, but the sizes hold no slash.
   const std::size_t colon = text.find(':', text.find('=', text.rfind('/') + 1));
@@ -108,10 +119,11 @@ Fake parse_fake(const std::string& text) {
   if (!is_among(kinds, fake.kind))
     throw UsageError(
         fmt::format("There is no such KIND. {}The kinds are {}.", did_you_mean(fake.kind, kinds), join(kinds, ", ")));
-  std::error_code error;
-  fake.path = std::filesystem::weakly_canonical(std::filesystem::absolute(fake.typed_path), error);
-  if (error) throw UsageError(fmt::format("The path cannot be used: {}.", error.message()));
-  if (!fake.path.has_filename()) fake.path = fake.path.parent_path();
+  try {
+    fake.path = without_links(fake.typed_path);
+  } catch (const std::system_error& error) {
+    throw UsageError(fmt::format("The path cannot be used: {}.", error.code().message()));
+  }
   const std::vector<std::string>& sizes = fake_kinds().at(fake.kind).sizes;
   std::vector<std::string> given;
   for (const std::string& part : colon == std::string::npos ? given : split(text.substr(colon + 1), ',')) {
