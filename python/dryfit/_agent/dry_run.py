@@ -91,9 +91,9 @@ def _open_gpu(process: SupervisedProcess, torch: Any) -> None:
         original()
 
     def leave_results(end: str) -> None:
-        # A forked process, such as a data loader's worker, has a copy of its parent's GPU.
         if process.is_server or (process.ranks and process.ranks.is_probe):
             return
+        # A forked process, such as a data loader's worker, has a copy of its parent's GPU.
         if process.is_working or (os.getpid() == opened_in and gpu.peak_reserved_bytes):
             process.begin_work()
             front.steps.finish()

@@ -1,8 +1,6 @@
 """Python's part in --fake: the files of weights. They are empty, and _torch/any_weights.py does the rest."""
 
 import os
-import pickle
-import zipfile
 from typing import Any
 
 from dryfit._hooks.process import Process
@@ -16,6 +14,9 @@ def _write_weights(path: str) -> None:
 
         hollow.write(path, {})
         return
+    import pickle  # Here, because every Python process of a command imports this file.
+    import zipfile
+
     with zipfile.ZipFile(path, "w") as archive:  # As torch.save lays it out.
         for name, data in {"data.pkl": pickle.dumps({}, 2), "byteorder": b"little", "version": b"3\n"}.items():
             archive.writestr(f"archive/{name}", data)

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from dryfit import _C
 from dryfit._hooks.process import Process
 from dryfit._torch import Front
+from dryfit._torch.weights import without_contents
 
 
 class AnyWeights(dict[Any, Any]):
@@ -31,10 +31,7 @@ class AnyWeights(dict[Any, Any]):
 def _weight_like(own: torch.Tensor, device: torch.device) -> torch.Tensor:
     if hasattr(own, "device_mesh"):  # A DTensor's shard is on its GPU.
         return torch.empty_like(own, device="cuda")
-    weight = torch.empty(own.shape, dtype=own.dtype, device="cpu")
-    if not _C.leave_without_contents(weight):
-        _C.leave_without_contents(weight.fill_(int(own.is_floating_point())), True)
-    return weight.to(device)
+    return without_contents(own.shape, own.dtype).to(device)
 
 
 def install(process: Process, front: Front) -> None:

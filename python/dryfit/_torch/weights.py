@@ -20,6 +20,15 @@ def _empty_parameter(_module: nn.Module, _name: str, parameter: nn.Parameter | N
         _C.leave_without_contents(parameter)
 
 
+def without_contents(shape: Any, dtype: torch.dtype) -> torch.Tensor:
+    tensor = torch.empty(shape, dtype=dtype, device="cpu")
+    if not _C.leave_without_contents(tensor):
+        # Small tensors do get read. One is safe to divide by, and zero is a valid index.
+        (tensor.view(torch.uint8) if dtype == torch.float4_e2m1fn_x2 else tensor).fill_(int(dtype.is_floating_point))
+        _C.leave_without_contents(tensor, True)
+    return tensor
+
+
 def forget_all(model: Any) -> Any:
     """Marks every weight as without contents, small ones too, in a model whose checkpoint was not loaded."""
     for tensor in model.state_dict().values():

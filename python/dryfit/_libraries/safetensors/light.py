@@ -7,6 +7,7 @@ import torch
 from dryfit import _C
 from dryfit._libraries.safetensors import hollow
 from dryfit._torch import checkpoints
+from dryfit._torch.weights import without_contents
 
 _PAIRS = torch.float4_e2m1fn_x2  # A file counts the 4-bit numbers, and torch the bytes.
 _DTYPES = {
@@ -26,15 +27,6 @@ _DTYPES = {
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
-def _without_contents(shape: Any, dtype: torch.dtype) -> torch.Tensor:
-    tensor = torch.empty(shape, dtype=dtype, device="cpu")
-    if not _C.leave_without_contents(tensor):
-        # Small tensors do get read. One is safe to divide by, and zero is a valid index.
-        (tensor.view(torch.uint8) if dtype == _PAIRS else tensor).fill_(int(dtype.is_floating_point))
-        _C.leave_without_contents(tensor, True)
-    return tensor
-
-
 class _Slice:
     def __init__(self, real: Any, device: Any, is_hollow: bool, is_weight: bool) -> None:
         self._real, self._device, self._is_hollow, self._is_weight = real, device, is_hollow, is_weight
@@ -47,7 +39,7 @@ class _Slice:
         if dtype == _PAIRS:
             shape[-1] //= 2
         if self._is_hollow:
-            return _without_contents(shape, dtype)[index].to(self._device)
+            return without_contents(shape, dtype)[index].to(self._device)
         if self._is_weight and _C.leave_without_contents(empty := torch.empty(shape, dtype=dtype, device="cpu")):
             return empty[index].to(self._device)
         tensor: torch.Tensor = self._real[index]
